@@ -1,0 +1,45 @@
+"""Cell-type deconvolution of cell-free DNA methylation."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use: the numeric stack takes over a second, and `--help` needs none of it.
+_HOMES = {
+    "atlas": "atlases.build",
+    "check": "checking",
+    "compare": "cohort.compare",
+    "convert": "conversion",
+    "deconvolve": "cohort.deconvolve",
+    "demo": "demonstration",
+    "edit_atlas": "atlases.edit",
+    "evaluate": "validation.evaluate",
+    "export_atlas": "atlases.export",
+    "info": "inspection",
+    "ingest": "reference.ingest",
+    "markers": "selection.select",
+    "mix": "validation.mix",
+    "open_store": "stores",
+    "rank_markers": "validation.ranking",
+    "reference_qc": "validation.labels",
+    "report": "reporting.page",
+    "run": "workflow",
+    "simulate": "simulation.simulate",
+    "summarise": "reference.summaries",
+    "InputError": "errors",
+    "UsageError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module(f"{__name__}.plots")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plots"]

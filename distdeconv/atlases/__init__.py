@@ -1,0 +1,1 @@
+"""Atlases: estimated from a reference, or imported from published tables."""

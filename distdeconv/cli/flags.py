@@ -1,0 +1,66 @@
+"""Command-line flags made from the declarations in `distdeconv.options`."""
+
+import types
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import click
+from pydantic.fields import FieldInfo
+
+from distdeconv.options.base import Options
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def output_flag(description: str, required: bool = True) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", required=required, metavar="PATH", help=description)
+
+
+def flags_for(options: type[Options]) -> Callable[[Command], Command]:
+    """Adds a flag per option. Pass the values through `given`, so that defaults stand in one place."""
+
+    def decorate(command: Command) -> Command:
+        for name, field in reversed(options.model_fields.items()):
+            command = _flag(name, field)(command)
+        return command
+
+    return decorate
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value not in (None, (), {})}
+
+
+def _flag(name: str, field: FieldInfo) -> Callable[[Command], Command]:
+    flag, kind = "--" + name.replace("_", "-"), _bare(field.annotation)
+    settings: dict[str, Any] = {"default": None, "help": field.description or ""}
+    if field.default not in (None, (), {}, False) and not field.is_required():
+        default = field.default
+        settings["help"] += (
+            f"  [default: {', '.join(map(str, default)) if isinstance(default, tuple) else default}]"
+        )
+    if get_origin(kind) is dict:
+        return click.option(flag, multiple=True, metavar="KEY=VALUE", callback=_pairs, help=settings["help"])
+    if get_origin(kind) is tuple:
+        kind, settings["multiple"], settings["default"] = _bare(get_args(kind)[0]), True, ()
+    if kind is bool:
+        negative = "" if field.default is False else f"/--no-{flag[2:]}"
+        return click.option(flag + negative, is_flag=True, **settings)
+    if get_origin(kind) is Literal:
+        settings["metavar"] = f"[{'|'.join(map(str, get_args(kind)))}]"
+    return click.option(
+        flag, type=kind if kind in (int, float) else str, required=field.is_required(), **settings
+    )
+
+
+def _bare(annotation: Any) -> Any:
+    """The type without its constraints and without `| None`."""
+    if get_origin(annotation) in (Annotated, Union, types.UnionType):
+        return _bare(get_args(annotation)[0])
+    return annotation
+
+
+def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in value for value in values):
+        raise click.BadParameter("write it as KEY=VALUE")
+    return dict(value.split("=", 1) for value in values)

@@ -1,0 +1,56 @@
+"""The `distdeconv` program: finds the command, and turns expected failures into a line and an exit status."""
+
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+from distdeconv import __version__, cli
+from distdeconv.errors import DistdeconvError, suggest
+
+_NOT_COMMANDS = {"main", "flags"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        names = {module.name for module in pkgutil.iter_modules(cli.__path__)} - _NOT_COMMANDS
+        return sorted(name.replace("_", "-") for name in names)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command:
+        if name not in (names := self.list_commands(context)):
+            raise click.UsageError(f"No such command '{name}'.{suggest(name, names)}", context)
+        command: click.Command = import_module(f"{cli.__name__}.{name.replace('-', '_')}").command
+        return command
+
+
+@click.group("distdeconv", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def program() -> None:
+    """Tell which cell types shed the DNA in a blood sample, from its methylation."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Tasks are the unit of parallel work; BLAS threads would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    log, handler = logging.getLogger("distdeconv"), logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        return program.main(arguments, "distdeconv", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        click.echo("Interrupted. Run the same command to go on.", err=True)
+        return 130
+    except (DistdeconvError, OSError) as error:
+        if os.environ.get("DISTDECONV_DEBUG"):
+            raise
+        click.echo(f"Error: {error}", err=True)
+        return getattr(error, "exit_status", 1)
+    finally:
+        log.removeHandler(handler)

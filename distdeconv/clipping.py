@@ -1,0 +1,132 @@
+"""Reads cut to markers, and the per-marker counts that the models take from them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distdeconv.accelerate import inline, kernel
+from distdeconv.fragments import METHYLATED, UNOBSERVED, Fragments, first_at_least
+
+BIN_AVERAGES = (0.0, 0.25, 0.5, 0.75, 1.0)
+BIN_MIN_CALLS = 3
+UXM_MIN_CALLS = (1, 2, 3, 4, 5)
+UXM_CLASSES = ("U", "X", "M")
+
+
+class MarkerReads(NamedTuple):
+    """One row for each read and marker at which the read has a call, in the reads' order.
+
+    A row's calls are `calls[begin:begin + length]`. They belong to entries `cpg` and on of an array that
+    lists each marker's CpGs in turn, as an atlas's `cpg` dimension does. All but `calls` are int64.
+    """
+
+    marker: np.ndarray
+    molecule: np.ndarray  # the row of the Fragments that it was cut from
+    cpg: np.ndarray
+    begin: np.ndarray
+    length: np.ndarray
+    n_meth: np.ndarray
+    n_observed: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
+    calls: np.ndarray
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.marker)
+
+    def take(self, rows: np.ndarray) -> "MarkerReads":
+        return MarkerReads(*(column[rows] for column in self[:-1]), self.calls)  # type: ignore[call-arg]
+
+    def cpg_counts(self, n_cpgs: int) -> np.ndarray:
+        """(cpg, 2): unmethylated and methylated calls."""
+        counts = np.zeros((n_cpgs, 3))
+        _count_cpgs(self.cpg, self.begin, self.length, self.count, self.calls, counts)
+        return counts[:, :UNOBSERVED]
+
+    def bin_counts(self, n_markers: int) -> np.ndarray:
+        """(marker, 5): reads of 3 or more calls by their rounded mean methylation; ties go up."""
+        nearest = (8 * self.n_meth + self.n_observed) // (2 * self.n_observed)
+        return self._tabulate(nearest, 5, n_markers, self.count * (self.n_observed >= BIN_MIN_CALLS))
+
+    def uxm_counts(self, n_markers: int) -> np.ndarray:
+        """(marker, min_calls, 3): U, X and M reads with at least 1, 2, 3, 4 and 5 calls."""
+        kind = (4 * self.n_meth > self.n_observed).astype(np.int64) + (4 * self.n_meth >= 3 * self.n_observed)
+        calls = np.minimum(self.n_observed, 5) - 1
+        exactly = self._tabulate(3 * calls + kind, 15, n_markers, self.count).reshape(n_markers, 5, 3)
+        return exactly[:, ::-1].cumsum(axis=1)[:, ::-1]
+
+    def _tabulate(self, category: np.ndarray, width: int, n_markers: int, weights: np.ndarray) -> np.ndarray:
+        cells = np.bincount(self.marker * width + category, weights, n_markers * width)
+        return cells.astype(float, copy=False).reshape(n_markers, width)
+
+
+def clip(fragments: Fragments, starts: np.ndarray, ends: np.ndarray) -> MarkerReads:
+    """Cut reads to markers, given as site ranges that may overlap and be in any order."""
+    order = np.argsort(starts, kind="stable")
+    cpg_offsets = np.cumsum(ends - starts) - (ends - starts)
+    markers = np.array([order, starts[order], ends[order], cpg_offsets[order]], np.int64)
+    reach = np.maximum.accumulate(markers[2])
+    columns = np.empty((8, 0), np.int64)
+    for _ in ("count the rows", "fill them"):
+        n_rows = _clip(*fragments, markers, reach, columns)
+        if n_rows > columns.shape[1]:
+            columns = np.empty((8, n_rows), np.int64)
+    return MarkerReads(*columns[:, :n_rows], fragments.calls)  # type: ignore[call-arg]
+
+
+@kernel
+def _clip(
+    first: np.ndarray,
+    offsets: np.ndarray,
+    calls: np.ndarray,
+    count: np.ndarray,
+    markers: np.ndarray,
+    reach: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """With no room in `out`, only counts the overlaps."""
+    n_rows = nearest = 0
+    for row in range(len(first)):
+        end = first[row] + offsets[row + 1] - offsets[row]
+        nearest = first_at_least(reach, first[row] + 1, nearest)
+        for at in range(nearest, len(reach)):
+            if markers[1, at] >= end:
+                break
+            start = max(first[row], markers[1, at])
+            length = min(end, markers[2, at]) - start
+            if length <= 0:
+                continue
+            if out.shape[1]:
+                begin = offsets[row] + start - first[row]
+                n_meth, n_observed = _count_row(calls, begin, length)
+                if n_observed == 0:
+                    continue
+                out[0, n_rows], out[1, n_rows] = markers[0, at], row
+                out[2, n_rows] = markers[3, at] + start - markers[1, at]
+                out[3, n_rows], out[4, n_rows] = begin, length
+                out[5, n_rows], out[6, n_rows], out[7, n_rows] = n_meth, n_observed, count[row]
+            n_rows += 1
+    return n_rows
+
+
+@inline
+def _count_row(calls: np.ndarray, begin: int, length: int) -> tuple[int, int]:
+    n_meth = n_observed = 0
+    for at in range(begin, begin + length):
+        n_meth += calls[at] == METHYLATED
+        n_observed += calls[at] != UNOBSERVED
+    return n_meth, n_observed
+
+
+@kernel
+def _count_cpgs(
+    cpg: np.ndarray,
+    begin: np.ndarray,
+    length: np.ndarray,
+    count: np.ndarray,
+    calls: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in range(len(cpg)):
+        for at in range(length[row]):
+            out[cpg[row] + at, calls[begin[row] + at]] += count[row]

@@ -1,0 +1,1 @@
+"""Runs jobs on Dask. Nothing here knows any biology."""

@@ -1,0 +1,1 @@
+"""A cohort's samples: the fan-out, quality control and comparisons."""

@@ -1,0 +1,53 @@
+"""The variables of `result.zarr`. Only `proportion` and the QC columns are always there."""
+
+import numpy as np
+
+from distdeconv.stores import Schema, Variable
+
+_PER_TYPE = ("sample", "cell_type")
+
+ESTIMATES = {
+    "proportion": Variable(_PER_TYPE, float, "share of the sample's DNA; NaN if the sample failed"),
+    "ci_low": Variable(_PER_TYPE, float, "lower end of the 95% interval"),
+    "ci_high": Variable(_PER_TYPE, float, "upper end of the 95% interval"),
+    "p_present": Variable(_PER_TYPE, float, "p-value against the type being absent"),
+    "detection_limit": Variable(_PER_TYPE, float, "smallest share that this sample's depth would reveal"),
+    "excess": Variable(_PER_TYPE, float, "share above the controls' background"),
+    "p_excess": Variable(_PER_TYPE, float, "p-value against there being no excess"),
+}
+
+QC = {
+    "status": Variable(("sample",), object, "ok, poor_fit or failed"),
+    "reason": Variable(("sample",), object, "why the status is not ok, and any other doubt"),
+    "model": Variable(("sample",), object, "the model that gave this sample's proportions"),
+    "reads_seen": Variable(("sample",), float, "reads examined; with an index, only those near markers"),
+    "reads_used": Variable(("sample",), float, "molecules that the model used"),
+    "reads_dropped": Variable(("sample",), float, "reads refused, for any reason"),
+    "markers_covered": Variable(("sample",), float, "markers at which the model had data"),
+    "mean_methylation": Variable(("sample",), float, "share of methylated calls at the markers"),
+    "conversion_rate": Variable(("sample",), float, "share of cytosines outside CpGs that were converted"),
+    "call_error": Variable(("sample",), float, "fitted share of calls that are wrong, beyond the atlas's"),
+    "converged": Variable(("sample",), bool, "whether the fit reached its optimum"),
+    "iterations": Variable(("sample",), float, "steps that the fit took"),
+    "log_likelihood": Variable(("sample",), float, "at the estimate"),
+    "unexplained": Variable(("sample",), float, "share of the DNA that no cell type of the atlas explains"),
+}
+
+RESULT = Schema(
+    "result",
+    {
+        "sample": Variable(("sample",), object, "sample name", True),
+        "cell_type": Variable(("cell_type",), object, "cell type", True),
+        "marker": Variable(("marker",), object, "marker name", True),
+        "target": Variable(("marker",), object, "the cell type that the marker was chosen for", True),
+        "drop_reason": Variable(("drop_reason",), object, "why reads were refused", True),
+        **ESTIMATES,
+        **QC,
+        "dropped": Variable(("sample", "drop_reason"), np.int64, "reads refused, by reason"),
+        "residual": Variable(("sample", "marker"), np.float32, "observed minus fitted methylation"),
+        "unknown": Variable(("unknown",), object, "a type that was learned from the cohort", True),
+        "unknown_profile": Variable(
+            ("unknown", "feature", "category"), float, "learned share of each category, per CpG or marker"
+        ),
+    },
+)

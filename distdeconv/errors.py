@@ -1,0 +1,27 @@
+"""Failures that a user can mend. Anything else that is raised is a bug."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DistdeconvError(Exception):
+    """An expected failure, whose message names the file, the place, the cause and the way out."""
+
+    exit_status = 1
+
+
+class InputError(DistdeconvError):
+    """The data cannot be used as it is."""
+
+
+class UsageError(DistdeconvError):
+    """The options make no sense, alone or together."""
+
+    exit_status = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error about a misspelt `word`, or nothing if no choice is close."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean '{by_lower_case[close[0]]}'?" if close else ""

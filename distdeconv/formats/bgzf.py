@@ -1,0 +1,94 @@
+"""BGZF: gzip in small independent blocks, which an index addresses by virtual offset (SAM spec, 4.1)."""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+import deflate
+
+from distdeconv.errors import InputError
+
+EOF_BLOCK = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+HEADER_BYTES = 18
+MAX_BLOCK_BYTES = 2**16
+BLOCK_TEXT_BYTES = 0xFF00  # leaves room for text that does not compress
+BATCH_BYTES = 2**21  # small enough that a parser finds it still in the CPU's cache
+
+
+def is_bgzf(head: bytes) -> bool:
+    return head[:4] == EOF_BLOCK[:4] and head[10:16] == EOF_BLOCK[10:16]
+
+
+def check_ending(stream: IO[bytes], source: str) -> int:
+    """The file's size. Only the end marker shows that it was not cut off between two blocks."""
+    size = stream.seek(0, 2)
+    stream.seek(max(size - len(EOF_BLOCK), 0))
+    if stream.read() != EOF_BLOCK:
+        raise InputError(f"{source} is truncated: its end-of-file marker is missing. Copy it again.")
+    return size
+
+
+def inflate_range(
+    stream: IO[bytes], source: str, start: int = 0, stop: int | None = None, batch_bytes: int = BATCH_BYTES
+) -> Iterator[bytes]:
+    """The bytes between two virtual offsets, in batches that end anywhere."""
+    offset, skip = divmod(start, MAX_BLOCK_BYTES)
+    last, keep = divmod(stop, MAX_BLOCK_BYTES) if stop is not None else (-1, 0)
+    stream.seek(offset)
+    batch: list[bytes] = []
+    size = 0
+    while (stop is None or (offset, 0) < (last, keep)) and (head := stream.read(HEADER_BYTES)):
+        if len(head) < HEADER_BYTES or not is_bgzf(head):
+            raise InputError(f"{source} is damaged at byte {offset:,}: no BGZF block starts there.")
+        block_size = struct.unpack_from("<H", head, 16)[0] + 1
+        data = _inflate(head + stream.read(max(block_size - HEADER_BYTES, 0)), source, offset)
+        batch.append(data[skip : keep if offset == last else None])
+        offset, skip, size = offset + block_size, 0, size + len(data)
+        if size >= batch_bytes:
+            yield b"".join(batch)
+            batch, size = [], 0
+    if size:
+        yield b"".join(batch)
+
+
+def inflate_ranges(stream: IO[bytes], source: str, ranges: Iterable[Sequence[int]]) -> Iterator[bytes]:
+    """Many (start, stop) ranges, joined into batches so that small ones cost no call each downstream."""
+    batch: list[bytes] = []
+    size = 0
+    for start, stop in ranges:
+        for data in inflate_range(stream, source, start, stop):
+            batch.append(data)
+            size += len(data)
+            if size >= BATCH_BYTES:
+                yield b"".join(batch)
+                batch, size = [], 0
+    if size:
+        yield b"".join(batch)
+
+
+def ends_at(stream: IO[bytes], source: str, virtual_offset: int) -> bool:
+    """Whether the file's data ends here, as it does at the last offset of an index made for it."""
+    size = check_ending(stream, source)
+    return virtual_offset // MAX_BLOCK_BYTES <= size and not any(
+        inflate_range(stream, source, virtual_offset)
+    )
+
+
+def _inflate(block: bytes, source: str, offset: int) -> bytes:
+    if block == EOF_BLOCK:
+        return b""
+    try:
+        size = struct.unpack_from("<I", block, len(block) - 4)[0]
+        return deflate.gzip_decompress(block, min(max(size, 1), MAX_BLOCK_BYTES))  # type: ignore[no-any-return]
+    except (deflate.DeflateError, ValueError):
+        raise InputError(f"{source} is damaged or truncated at byte {offset:,}. Copy it again.") from None
+
+
+def deflate_blocks(data: bytes, level: int = 3) -> Iterator[bytes]:
+    """BGZF blocks of `BLOCK_TEXT_BYTES` of `data` each, without the end marker."""
+    view = memoryview(data)
+    for at in range(0, len(view), BLOCK_TEXT_BYTES):
+        text = view[at : at + BLOCK_TEXT_BYTES]
+        body = deflate.deflate_compress(text, level)
+        sizes = struct.pack("<H", len(body) + 25), struct.pack("<II", deflate.crc32(text), len(text))
+        yield b"".join([EOF_BLOCK[:16], sizes[0], body, sizes[1]])

@@ -1,0 +1,48 @@
+"""What a reader is asked for, and its account of what it saw."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from distdeconv.genome.builds import merge_ranges
+from distdeconv.genome.index import Contig, CpGIndex
+from distdeconv.options.reading import ReadOptions
+
+
+@dataclass(frozen=True)
+class Query:
+    """Asks for reads on `sites`. A reader may always yield more than was asked for.
+
+    With no `span`, every read that touches a site is wanted, and a reader with an index visits only those
+    places if that is cheaper. With a `span`, the file is being read in parts: the reader yields every read
+    that overlaps those sites, and tallies only those that belong to this part, so that the parts' tallies
+    add up to the file's. `sites` then extends `MAX_READ_CPGS` beyond the span on both sides; a span that
+    starts at 0, or ends at `len(sites)`, is the first or last part.
+    """
+
+    sites: CpGIndex
+    options: ReadOptions = field(default_factory=ReadOptions)
+    span: tuple[int, int] | None = None
+
+
+@dataclass
+class Tally:
+    """Every read that a reader examined is in `seen`; those that it refused are also in `dropped`."""
+
+    seen: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)  # by reason, in snake_case
+    other_c: int = 0  # cytosines outside CpGs, from which the conversion rate comes
+    other_c_converted: int = 0
+    contigs: tuple[Contig, ...] = ()  # the CpG numbers met on each contig, in formats that have them
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.seen + other.seen,
+            self.dropped + other.dropped,
+            self.other_c + other.other_c,
+            self.other_c_converted + other.other_c_converted,
+            merge_ranges(self.contigs + other.contigs),
+        )
+
+    @property
+    def conversion_rate(self) -> float:
+        return self.other_c_converted / self.other_c if self.other_c else float("nan")

@@ -1,0 +1,180 @@
+"""The one in-memory type for reads. Every format parses into it and every kernel consumes it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from distdeconv.accelerate import inline, kernel
+
+UNMETHYLATED, METHYLATED, UNOBSERVED = 0, 1, 2
+
+
+class Fragments(NamedTuple):
+    """Reads as flat arrays, in no promised order.
+
+    Row `i` stands for `count[i]` molecules. Its calls, `calls[offsets[i]:offsets[i + 1]]`, belong to
+    consecutive sites of a `CpGIndex`, from the 0-based site `first[i]` on.
+    """
+
+    first: np.ndarray  # int64
+    offsets: np.ndarray  # int64, one longer than the rows, from 0
+    calls: np.ndarray  # uint8
+    count: np.ndarray  # type: ignore[assignment]  # int64
+
+    @classmethod
+    def from_lengths(
+        cls, first: np.ndarray, lengths: np.ndarray, calls: np.ndarray, count: np.ndarray
+    ) -> Self:
+        offsets = np.zeros(len(first) + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return cls(
+            np.ascontiguousarray(first, np.int64),
+            offsets,
+            np.ascontiguousarray(calls, np.uint8),
+            np.ascontiguousarray(count, np.int64),
+        )
+
+    @classmethod
+    def from_counts(cls, sites: np.ndarray, meth: np.ndarray, unmeth: np.ndarray) -> "Fragments":
+        """Whole-number counts per site as reads of one CpG, so that count formats need no second type."""
+        count = np.column_stack([unmeth, meth]).ravel()
+        rows = np.flatnonzero(count)
+        return cls.from_lengths(sites[rows // 2], np.ones(len(rows), np.int64), rows % 2, count[rows])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Fragments"]) -> "Fragments":
+        if len(parts) == 1:
+            return parts[0]
+        if not parts:
+            return cls.from_lengths(*(np.zeros(0, np.int64) for _ in range(4)))
+        return cls.from_lengths(
+            np.concatenate([part.first for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
+            np.concatenate([part.calls for part in parts]),
+            np.concatenate([part.count for part in parts]),
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.first)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def end(self) -> np.ndarray:
+        """One past each row's last site."""
+        return self.first + self.lengths
+
+    def shifted(self, sites: int) -> "Fragments":
+        return self._replace(first=self.first + sites)
+
+    def take(self, rows: np.ndarray) -> "Fragments":
+        """The rows at these indices, or where this mask is true."""
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        begin = self.offsets[rows]
+        return gather(self.first[rows], self.calls, begin, self.offsets[rows + 1] - begin, self.count[rows])
+
+    def between(self, start: int, stop: int) -> "Fragments":
+        """Rows `start` to `stop`, sharing this object's memory."""
+        offsets = self.offsets[start : stop + 1]
+        calls = self.calls[offsets[0] : offsets[-1]]
+        return Fragments(self.first[start:stop], offsets - offsets[0], calls, self.count[start:stop])
+
+    def sorted(self) -> "Fragments":
+        if (self.first[1:] >= self.first[:-1]).all():
+            return self
+        return self.take(np.argsort(self.first, kind="stable"))
+
+    def on_sites(self, sites: np.ndarray) -> "Fragments":
+        """Keep the calls at these ascending sites, renumbered from 0; rows that touch none are left out."""
+        rows, first, lengths = (np.empty(self.n_rows, np.int64) for _ in range(3))
+        calls = np.empty(len(self.calls), np.uint8)
+        kept, n_calls = _keep_sites(
+            self.first, self.offsets, self.calls, np.asarray(sites, np.int64), rows, first, lengths, calls
+        )
+        return Fragments.from_lengths(
+            first[:kept].copy(), lengths[:kept], calls[:n_calls].copy(), self.count[rows[:kept]]
+        )
+
+    def site_counts(self, start: int, stop: int) -> np.ndarray:
+        """Calls per site from `start` to `stop`, as int64 columns (unmethylated, methylated)."""
+        counts = np.zeros((stop - start, 3), np.int64)
+        _count_calls(self.first, self.offsets, self.calls, self.count, start, counts)
+        return counts[:, :UNOBSERVED]
+
+
+def gather(
+    first: np.ndarray, calls: np.ndarray, begin: np.ndarray, lengths: np.ndarray, count: np.ndarray
+) -> Fragments:
+    """Fragments whose row `i` is a copy of `calls[begin[i]:begin[i] + lengths[i]]`."""
+    result = Fragments.from_lengths(first, lengths, np.empty(int(lengths.sum()), np.uint8), count)
+    _copy_calls(calls, np.ascontiguousarray(begin, np.int64), result.offsets, result.calls)
+    return result
+
+
+@kernel
+def _copy_calls(calls: np.ndarray, begin: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(begin)):
+        shift = begin[row] - offsets[row]
+        for at in range(offsets[row], offsets[row + 1]):
+            out[at] = calls[at + shift]
+
+
+@kernel
+def _count_calls(
+    first: np.ndarray, offsets: np.ndarray, calls: np.ndarray, count: np.ndarray, start: int, out: np.ndarray
+) -> None:
+    for row in range(len(first)):
+        shift = first[row] - start - offsets[row]
+        for at in range(max(offsets[row], -shift), min(offsets[row + 1], len(out) - shift)):
+            out[at + shift, calls[at]] += count[row]
+
+
+@kernel
+def _keep_sites(
+    first: np.ndarray,
+    offsets: np.ndarray,
+    calls: np.ndarray,
+    sites: np.ndarray,
+    out_rows: np.ndarray,
+    out_first: np.ndarray,
+    out_lengths: np.ndarray,
+    out_calls: np.ndarray,
+) -> tuple[int, int]:
+    kept = n_calls = low = 0
+    for row in range(len(first)):
+        low = first_at_least(sites, first[row], low)
+        end = first[row] + offsets[row + 1] - offsets[row]
+        site = low
+        while site < len(sites) and sites[site] < end:
+            out_calls[n_calls] = calls[offsets[row] + sites[site] - first[row]]
+            n_calls += 1
+            site += 1
+        if site > low:
+            out_rows[kept], out_first[kept], out_lengths[kept] = row, low, site - low
+            kept += 1
+    return kept, n_calls
+
+
+@inline
+def first_at_least(ascending: np.ndarray, value: int, guess: int) -> int:
+    """`searchsorted` that starts from the last answer, and so costs next to nothing on sorted reads."""
+    low = high = guess
+    step = 1
+    while low > 0 and ascending[low - 1] >= value:
+        high, low, step = low - 1, max(low - step, 0), step * 2
+    while high < len(ascending) and ascending[high] < value:
+        low, high, step = high + 1, min(high + step, len(ascending)), step * 2
+    while low < high:
+        middle = (low + high) // 2
+        if ascending[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return low

@@ -1,0 +1,1 @@
+"""Where the CpGs are, and whether two inputs agree about it."""

@@ -1,0 +1,1 @@
+"""Deconvolution models: one small module each, one solver and one joint EM."""

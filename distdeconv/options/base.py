@@ -1,0 +1,52 @@
+"""Validation of options, with messages for people."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from distdeconv.errors import UsageError, suggest
+
+FilePath = Annotated[str, BeforeValidator(lambda path: str(path) if isinstance(path, os.PathLike) else path)]
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise UsageError("\n".join(where + cls._explain(each) for each in error.errors())) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        if problem["type"] == "extra_forbidden":
+            return f"unknown option '{name}'.{suggest(name, cls.model_fields)}"
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".") + "."
+        if problem["type"] == "literal_error":
+            message += suggest(str(problem["input"]), problem["ctx"]["expected"].split("'")[1::2])
+        return f"option '{name}': {message}" if name else message
+
+    def only(self, kind: type["Options"]) -> dict[str, Any]:
+        """The values of the options that `kind` declares, as JSON."""
+        return self.model_dump(mode="json", include=set(kind.model_fields))
+
+
+class ComputeOptions(Options):
+    """Where the work runs. These never change a result, and are never recorded."""
+
+    workers: int | None = Field(None, ge=1, description="Cores to use on this machine.  [default: all]")
+    scheduler: str | None = Field(None, exclude=True, description="Address of a running Dask scheduler.")
+    storage_options: dict[str, Any] = Field(
+        {}, exclude=True, repr=False, description="fsspec settings for URLs, as KEY=VALUE."
+    )
+    overwrite: bool = Field(False, description="Replace earlier output even if data in it would be lost.")
+
+    def parameters(self) -> dict[str, Any]:
+        """The options that decide the result, as JSON."""
+        return self.model_dump(mode="json", exclude=set(ComputeOptions.model_fields))

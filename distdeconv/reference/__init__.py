@@ -1,0 +1,1 @@
+"""The region-chunked store of reference reads."""

@@ -1,0 +1,1 @@
+"""Marker selection: candidates, scores and the top-k reduction."""

@@ -1,0 +1,116 @@
+"""Sample sheets: which file holds each sample, and what is known about it."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from upath import UPath
+
+from distdeconv.errors import InputError, suggest
+from distdeconv.paths import PathLike, locate
+from distdeconv.tables import Start, Table, column_key, read_table
+
+_ALIASES = {
+    "sample": ("sample_id", "sample_name", "name", "id"),
+    "path": ("file", "filename", "file_path", "url"),
+    "cell_type": (),
+    "donor": ("donor_id",),
+    "group": (),
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`columns` holds text as typed: `sample`, and every other column but `path`, indexed by line."""
+
+    source: str
+    columns: pd.DataFrame
+    paths: list[UPath]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns["sample"])
+
+
+def read_sheet(sheet: PathLike | pd.DataFrame, *, is_reference: bool = False) -> Sheet:
+    parsed, problems = parse_sheet(sheet, is_reference=is_reference)
+    if problems:
+        more = (
+            f"\n...and {len(problems) - 10} more; `distdeconv check` lists all." if len(problems) > 10 else ""
+        )
+        raise InputError("\n".join(problems[:10]) + more)
+    return parsed
+
+
+def parse_sheet(sheet: PathLike | pd.DataFrame, *, is_reference: bool = False) -> tuple[Sheet, list[str]]:
+    """The sheet, and every problem in its rows. The files themselves are not opened."""
+    if isinstance(sheet, pd.DataFrame):
+        cells = (
+            sheet.astype(object).set_axis(range(sheet.shape[1]), axis=1).set_axis(range(2, len(sheet) + 2))
+        )
+        path, table = None, Table("the sample sheet", [str(name) for name in sheet.columns], cells, "\t")
+    else:
+        path = locate(sheet)
+        table = read_table(path, starts_sheet, "header with the columns 'sample' and 'path'")
+    required = ("sample", "path", "cell_type") if is_reference else ("sample", "path")
+    columns = _named_columns(table, required)
+    problems = [
+        str(table.error(row, f"'{name}' is empty."))
+        for name in required
+        for row, value in enumerate(columns[name])
+        if not value
+    ]
+    for extra in range(len(table.header), table.cells.shape[1]):
+        cause = "more cells than the header has columns. Put quotes around a cell that holds the separator."
+        problems += [str(table.error(row, cause)) for row, value in enumerate(table.text(extra)) if value]
+    paths = [locate(text if "://" in text else text.replace("\\", "/"), path) for text in columns.pop("path")]
+    problems += _repeats(table, "sample", list(columns["sample"]))
+    if is_reference:
+        problems += _repeats(table, "file", [str(each) for each in paths])
+        problems += _near_misses(table, list(columns["cell_type"]))
+    return Sheet(table.source, columns, paths), problems
+
+
+def starts_sheet(cells: list[str]) -> Start:
+    """A header has `sample` and `path`, one of which may be misspelt, so that the error can say which."""
+    keys = set(map(column_key, cells))
+    found = [keys & set(map(column_key, (name, *_ALIASES[name]))) for name in ("sample", "path")]
+    near = [any(suggest(key, [name]) for key in keys) for name in ("sample", "path")]
+    labelled = keys & {"celltype", "group", "donor"}
+    return "header" if all(found) or (any(found) and (all(near) or labelled)) else None
+
+
+def _named_columns(table: Table, required: tuple[str, ...]) -> pd.DataFrame:
+    names = dict(enumerate(table.header))
+    for name, aliases in _ALIASES.items():
+        column = table.require(name, *aliases) if name in required else table.find(name, *aliases)
+        if column is not None:
+            names[column] = name
+    keys = [column_key(name) for name in names.values() if name]
+    for name in names.values():
+        if name and keys.count(column_key(name)) > 1:
+            raise InputError(f"{table.source}: the column '{name}' appears twice.")
+        for known in ("donor", "group"):
+            if known not in names.values() and sorted(column_key(name)) == sorted(known):
+                raise InputError(f"{table.source}: unknown column '{name}'. Did you mean '{known}'?")
+    return pd.DataFrame(
+        {name: table.text(column) for column, name in names.items() if name}, table.cells.index, dtype=object
+    )
+
+
+def _repeats(table: Table, what: str, values: list[str]) -> list[str]:
+    first_row: dict[str, int] = {}
+    return [
+        str(table.error(row, f"the same {what} as on line {table.cells.index[first_row[value]]}."))
+        for row, value in enumerate(values)
+        if value and first_row.setdefault(value, row) != row
+    ]
+
+
+def _near_misses(table: Table, cell_types: list[str]) -> list[str]:
+    """`liver` beside `Liver` would silently split one cell type into two."""
+    spellings: dict[str, str] = {}
+    return [
+        str(table.error(row, f"cell type '{name}' differs from '{first}' only in case or spaces. Use one."))
+        for row, name in enumerate(cell_types)
+        if (first := spellings.setdefault("".join(name.casefold().split()), name)) != name
+    ]

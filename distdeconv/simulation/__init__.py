@@ -1,0 +1,1 @@
+"""Seeded simulators, each with its truth."""

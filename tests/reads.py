@@ -1,0 +1,44 @@
+"""Reads as plain tuples of (first site, pattern, count), for writing cases and oracles."""
+
+import numpy as np
+
+from distdeconv.fragments import Fragments
+
+SYMBOLS = "TC."
+
+
+def to_fragments(rows):
+    calls = [SYMBOLS.index(symbol) for _, pattern, _ in rows for symbol in pattern]
+    first, lengths, count = (
+        [row[0] for row in rows],
+        [len(row[1]) for row in rows],
+        [row[2] for row in rows],
+    )
+    return Fragments.from_lengths(np.array(first), np.array(lengths, int), np.array(calls), np.array(count))
+
+
+def to_rows(fragments):
+    text = "".join(SYMBOLS[call] for call in fragments.calls)
+    spans = zip(fragments.offsets, fragments.offsets[1:], strict=False)
+    return [
+        (int(first), text[start:stop], int(count))
+        for first, (start, stop), count in zip(fragments.first, spans, fragments.count, strict=True)
+    ]
+
+
+def random_rows(rng, n_rows, n_sites, longest=12):
+    lengths = rng.integers(1, longest + 1, n_rows)
+    return sorted(
+        (
+            int(rng.integers(n_sites - length + 1)),
+            "".join(rng.choice(list("TTCCC."), length)),
+            int(rng.integers(1, 4)),
+        )
+        for length in lengths
+    )
+
+
+def write_pat(path, rows, contig="chr1"):
+    """Plain PAT text; site 0 is CpG number 1."""
+    path.write_text("".join(f"{contig}\t{first + 1}\t{pattern}\t{count}\n" for first, pattern, count in rows))
+    return path
