@@ -1,0 +1,21 @@
+from typing import Any
+
+import click
+
+import distdeconv
+from distdeconv.cli.flags import flags_for, given, output_flag
+from distdeconv.options.simulate import SimulateOptions
+
+
+@click.command()
+@output_flag("Folder for the genome, the reads, the sheets and the truth.")
+@flags_for(SimulateOptions)
+def command(output: str, **options: Any) -> None:
+    """Simulate a genome, reference samples and plasma with known proportions."""
+    from distdeconv.paths import shown
+
+    truth = distdeconv.simulate(output, **given(options))
+    click.echo(
+        f"Wrote {truth.sizes['reference']} reference and {truth.sizes['sample']} plasma samples, with "
+        f"{truth.sizes['marker']:,} planted markers, to {shown(output)}."
+    )

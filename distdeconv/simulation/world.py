@@ -1,0 +1,204 @@
+"""A seeded genome with related cell types, from which reads of any donor and mixture can be drawn."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from distdeconv.errors import UsageError
+from distdeconv.formats.binning import merge_intervals
+from distdeconv.fragments import Fragments
+from distdeconv.genome.index import Contig, CpGIndex
+from distdeconv.options.simulate import WorldOptions
+from distdeconv.simulation.lineage import Lineage
+from distdeconv.simulation.molecules import Assay, Panel, Source, draw_molecules
+from distdeconv.simulation.tiles import SHARED, Kind, Tile, draw_tile
+
+LINE_BASES = 60
+GAP_BASES = 10 * LINE_BASES
+_BASES_PER_CPG = 110
+_TILE_CPGS = 20_000
+_FAR = 2**32  # bp between tiles in a panel
+
+
+class Extent(NamedTuple):
+    """Where a tile lies. An assembly gap follows its `bases`."""
+
+    contig: int
+    sites: range
+    start: int
+    bases: int
+
+
+class World:
+    """Takes the options of `WorldOptions`. It is small: tiles are drawn again whenever they are needed."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = settings = WorldOptions.parse(options)
+        digits = len(str(settings.cell_types))
+        self.cell_types = [f"Type{at + 1:0{digits}}" for at in range(settings.cell_types)]
+        self.lineage = Lineage.draw(self.rng("lineage"), settings.cell_types)
+        self.contigs, self.extents = _lay_out(settings.cpgs, settings.chromosomes)
+        planted = np.repeat(np.arange(settings.cell_types), settings.planted_per_type)
+        self._targets = self.rng("targets").permutation(np.append(planted, [SHARED] * settings.shared_blocks))
+
+    def rng(self, purpose: str, *numbers: int) -> np.random.Generator:
+        """An independent stream for each purpose and numbers."""
+        key = (int.from_bytes(purpose.encode()), *numbers)
+        return np.random.default_rng(np.random.SeedSequence(self.options.seed, spawn_key=key))
+
+    def tile(self, at: int) -> Tile:
+        sites, n_targets, cpgs = self.extents[at].sites, len(self._targets), self.options.cpgs
+        targets = self._targets[sites.start * n_targets // cpgs : sites.stop * n_targets // cpgs]
+        return draw_tile(
+            self.rng("tile", at), self.lineage, sites, self.extents[at].bases, targets.astype(np.int64)
+        )
+
+    @cached_property
+    def sites(self) -> CpGIndex:
+        """The index that reading this genome's FASTA gives."""
+        positions = [
+            (extent.start + self.tile(at).positions).astype(np.int32)
+            for at, extent in enumerate(self.extents)
+        ]
+        bounds = np.array([0, *(contig.end_number - 1 for contig in self.contigs)])
+        numbers = range(1, self.options.cpgs + 1)
+        return CpGIndex(
+            self.contigs, bounds, np.concatenate(positions), numbers, True, origin="the simulation"
+        )
+
+    def blocks(self, at: int) -> pd.DataFrame:
+        """The planted blocks of one tile, with the columns of a marker list."""
+        extent, (positions, _, blocks) = self.extents[at], self.tile(at)
+        rows = np.flatnonzero(blocks.kind >= Kind.HYPO)
+        first, end = blocks.first[rows], blocks.first[rows] + blocks.sizes[rows]
+        is_hypo = blocks.kind[rows] == Kind.HYPO
+        shares = expit(np.where(is_hypo, 1, -1)[:, None] * blocks.log_odds[rows])
+        marked, names = shares > 0.5, np.array(self.cell_types)
+        return pd.DataFrame(
+            {
+                "chr": self.contigs[extent.contig].name,
+                "start": extent.start + positions[first - extent.sites.start],
+                "end": extent.start + positions[end - 1 - extent.sites.start] + 2,
+                "startCpG": first + 1,
+                "endCpG": end + 1,
+                "target": np.array([",".join(names[row]) for row in marked], str),
+                "direction": np.where(is_hypo, "U", "M"),
+                "target_share": np.where(marked, shares, 1).min(axis=1),
+                "other_share": np.where(marked, 0, shares).max(axis=1),
+            }
+        )
+
+    @cached_property
+    def planted(self) -> pd.DataFrame:
+        """Every planted block. One that marks a group has several targets, joined by commas."""
+        return pd.concat(map(self.blocks, range(len(self.extents))), ignore_index=True)
+
+    @property
+    def markers(self) -> pd.DataFrame:
+        """The planted blocks that mark one type."""
+        return self.planted[self.planted["target"].isin(self.cell_types)].reset_index(drop=True)
+
+    def panel(self, regions: pd.DataFrame | np.ndarray | None = None, assay: Assay | None = None) -> Panel:
+        """Keeps in memory what `reads` needs, for the whole genome or around some regions.
+
+        `regions` has `startCpG` and `endCpG`, or is rows of 0-based (first, end) sites. Give `assay` if
+        its fragments are longer than the default's.
+        """
+        if isinstance(regions, pd.DataFrame):
+            regions = regions[["startCpG", "endCpG"]].to_numpy() - 1
+        ranges = np.array([[0, self.options.cpgs]]) if regions is None else merge_intervals(regions)
+        edges, reach = ranges.ravel(), int((assay or Assay()).lengths.max())
+        parts, n_blocks = [], 0
+        for at, extent in enumerate(self.extents):
+            wanted = (
+                np.searchsorted(edges, np.arange(extent.sites.start, extent.sites.stop), "right") % 2 == 1
+            )
+            if wanted.any() or not at:
+                part = self._tile_panel(at, wanted, reach)
+                parts.append(part._replace(block=part.block + n_blocks))
+                n_blocks += len(part.block_first)
+        return Panel(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _tile_panel(self, at: int, wanted: np.ndarray, reach: int) -> Panel:
+        positions, profiles, blocks = self.tile(at)
+        following = np.minimum.accumulate(np.where(wanted, positions, _FAR // 2)[::-1])[::-1]
+        preceding = np.maximum.accumulate(np.where(wanted, positions, -_FAR // 2))
+        kept = np.flatnonzero(np.minimum(following - positions, positions - preceding) <= reach)
+        rows, block = np.unique(
+            np.repeat(np.arange(len(blocks.sizes)), blocks.sizes)[kept], return_inverse=True
+        )
+        return Panel(
+            self.extents[at].sites.start + kept,
+            at * _FAR + positions[kept],
+            at * _FAR + following[kept],
+            profiles[kept],
+            block,
+            *(values[rows] for values in (blocks.first, blocks.log_odds, blocks.partial, blocks.depth)),
+        )
+
+    def reads(
+        self,
+        panel: Panel,
+        mixture: int | Sequence[float] | np.ndarray,
+        donor: int,
+        depth: float,
+        assay: Assay | None = None,
+        replicate: int = 0,
+    ) -> Fragments:
+        """Whole molecules that touch the panel's regions, on genome-wide sites; one row each, sorted.
+
+        `mixture` is a share for each type, or the index of a pure type. Every `donor` number is another
+        person. Without `assay`, the sample gets error rates of its own. The same arguments give the same
+        reads; change `replicate` for another library.
+        """
+        source = self._source(mixture, donor)
+        rng = self.rng("reads", donor, replicate, *source.shares.view(np.uint32).tolist())
+        return draw_molecules(rng, panel, source, depth, assay or Assay.draw(rng))
+
+    def stream(
+        self, mixture: int | Sequence[float] | np.ndarray, donor: int, depth: float, assay: Assay
+    ) -> Iterator[Fragments]:
+        """Reads of the whole genome, a tile at a time."""
+        for at, extent in enumerate(self.extents):
+            panel = self._tile_panel(at, np.ones(len(extent.sites), bool), 0)
+            yield self.reads(panel, mixture, donor, depth, assay, replicate=at)
+
+    def plasma(self, donor: int) -> np.ndarray:
+        """A healthy person's shares: the first types dominate, as blood cells do, and many are absent."""
+        rng, n_types = self.rng("plasma", donor), len(self.cell_types)
+        typical = 1 / np.arange(1, n_types + 1) ** 1.5
+        shares = rng.gamma(1 + 60 * typical / typical.sum())
+        shares[(np.arange(n_types) >= max(2, n_types // 4)) & (rng.random(n_types) < 0.4)] = 0
+        return shares / shares.sum()
+
+    def _source(self, mixture: int | Sequence[float] | np.ndarray, donor: int) -> Source:
+        n_types = len(self.cell_types)
+        shares = np.array(np.arange(n_types) == mixture if np.ndim(mixture) == 0 else mixture, float)
+        if shares.shape != (n_types,) or not (shares >= 0).all() or not 0 < shares.sum() < np.inf:
+            raise UsageError(f"a mixture is a type's index, or {n_types} shares of 0 or more.")
+        world_key, donor_key = (
+            int(rng.integers(2**62)) for rng in (self.rng("types"), self.rng("donor", donor))
+        )
+        variation = float(self.options.donor_variation)
+        return Source(shares / shares.sum(), self.lineage.erosion, world_key, donor_key, variation)
+
+
+def _lay_out(n_cpgs: int, n_contigs: int) -> tuple[tuple[Contig, ...], list[Extent]]:
+    weights = np.cumsum([0, *np.linspace(3, 1, n_contigs)])
+    bounds = np.round(n_cpgs * weights / weights[-1]).astype(int).tolist()
+    contigs, extents = [], []
+    for contig, (low, high) in enumerate(pairwise(bounds)):
+        start = 0
+        for first, end in pairwise(
+            np.linspace(low, high, -((low - high) // _TILE_CPGS) + 1).astype(int).tolist()
+        ):
+            bases = (end - first) * _BASES_PER_CPG // LINE_BASES * LINE_BASES
+            extents.append(Extent(contig, range(first, end), start, bases))
+            start += bases + GAP_BASES
+        contigs.append(Contig(f"chr{contig + 1}", start, low + 1, high + 1))
+    return tuple(contigs), extents
