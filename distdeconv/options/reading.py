@@ -1,10 +1,34 @@
 """How sample files are read; shared by `ingest`, `deconvolve`, `convert` and `check`."""
 
+from typing import Annotated, Literal
+
 from pydantic import Field
 
 from distdeconv.options.base import FilePath, Options
+
+_Bases = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class ReadOptions(Options):
     genome: FilePath | None = Field(None, description="Genome FASTA, or a list of its CpGs.")
     mask: FilePath | None = Field(None, description="BED or VCF of SNPs or regions whose CpGs are ignored.")
+    format: str | None = Field(None, description="Format of the sample files.  [default: detected]")
+    min_mapq: int = Field(10, ge=0, le=255, description="BAM: lowest mapping quality that is kept.")
+    min_base_quality: int = Field(0, ge=0, le=93, description="BAM: lowest base quality that gives a call.")
+    keep_improper_pairs: bool = Field(False, description="BAM: keep mates that are not properly paired.")
+    keep_duplicates: bool = Field(False, description="BAM: keep records that are marked as duplicates.")
+    clip_r1_start: _Bases = Field(
+        0, description="BAM: bases to ignore at the 5' end of mate 1 or a lone read."
+    )
+    clip_r1_end: _Bases = Field(0, description="BAM: bases to ignore at the 3' end of mate 1 or a lone read.")
+    clip_r2_start: _Bases = Field(0, description="BAM: bases to ignore at the 5' end of mate 2.")
+    clip_r2_end: _Bases = Field(0, description="BAM: bases to ignore at the 3' end of mate 2.")
+    chemistry: Literal["auto", "bisulfite", "inverted", "tags"] = Field(
+        "auto", description="BAM: bisulfite or EM-seq; inverted as in TAPS and 5-base; or MM/ML tags."
+    )
+    min_probability: float = Field(
+        0.67, ge=0.5, le=1, description="MM/ML tags: lowest probability, of either state, that gives a call."
+    )
+    hydroxymethyl: Literal["methylated", "unmethylated"] = Field(
+        "methylated", description="MM/ML tags: what 5hmC counts as. Bisulfite reads it as methylated."
+    )
