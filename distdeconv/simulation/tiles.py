@@ -136,5 +136,5 @@ def _profiles(rng: np.random.Generator, kind: np.ndarray, sizes: np.ndarray) -> 
     boundary, shape = (np.repeat(rng.random(len(kind)), sizes) for _ in range(2))
     one_sided = np.where((along < 0.2 + 0.6 * boundary) == (shape < 0.25), 0.9, 0.1)
     partial = np.where(shape < 0.5, one_sided, rng.random(n_cpgs))
-    unmethylated = strays(np.where(kind == Kind.ISLAND, 0.006, 0.02))
+    unmethylated = strays(np.where(kind == Kind.ISLAND, 0.004, 0.008))
     return np.column_stack([1 - strays(0.035), unmethylated, partial]).astype(np.float32)
