@@ -7,10 +7,7 @@ import numpy as np
 from distdeconv.accelerate import inline, kernel
 from distdeconv.fragments import METHYLATED, UNOBSERVED, Fragments, first_at_least
 
-BIN_AVERAGES = (0.0, 0.25, 0.5, 0.75, 1.0)
 BIN_MIN_CALLS = 3
-UXM_MIN_CALLS = (1, 2, 3, 4, 5)
-UXM_CLASSES = ("U", "X", "M")
 
 
 class MarkerReads(NamedTuple):
@@ -36,6 +33,17 @@ class MarkerReads(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "MarkerReads":
         return MarkerReads(*(column[rows] for column in self[:-1]), self.calls)  # type: ignore[call-arg]
+
+    def distinct(self) -> "MarkerReads":
+        """Equal rows as one, in an order that depends only on what they hold. `molecule` loses its meaning."""
+        keys = np.empty(self.n_rows, np.uint64)
+        _hash_rows(self.cpg, self.begin, self.length, self.calls, keys)
+        order = np.lexsort((keys, self.cpg))
+        is_first = np.ones(self.n_rows, bool)
+        is_first[1:] = np.diff(keys[order]) != 0
+        return self.take(order[is_first])._replace(
+            count=np.add.reduceat(self.count[order], np.flatnonzero(is_first))
+        )
 
     def cpg_counts(self, n_cpgs: int) -> np.ndarray:
         """(cpg, 2): unmethylated and methylated calls."""
@@ -107,6 +115,19 @@ def _clip(
                 out[5, n_rows], out[6, n_rows], out[7, n_rows] = n_meth, n_observed, count[row]
             n_rows += 1
     return n_rows
+
+
+@kernel
+def _hash_rows(
+    cpg: np.ndarray, begin: np.ndarray, length: np.ndarray, calls: np.ndarray, out: np.ndarray
+) -> None:
+    """64 well-mixed bits, so that two of a marker's patterns share a key about once in 10^19 pairs."""
+    for row in range(len(cpg)):
+        key = np.uint64(cpg[row] + 1) * np.uint64(0x9E3779B97F4A7C15)
+        for at in range(begin[row], begin[row] + length[row]):
+            key = (key + np.uint64(calls[at] + 1)) * np.uint64(0xBF58476D1CE4E5B9)
+            key ^= key >> np.uint64(31)
+        out[row] = key
 
 
 @inline

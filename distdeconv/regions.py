@@ -39,7 +39,7 @@ def region_text_columns(header: list[str], width: int) -> list[int]:
 
 
 def read_regions(source: PathLike | pd.DataFrame) -> pd.DataFrame:
-    """`COLUMNS`, with `UNKNOWN` for missing coordinates and "" for no target, indexed by line number."""
+    """`COLUMNS`, with `UNKNOWN` for missing coordinates and "" for no target, and any score and direction."""
     if isinstance(source, pd.DataFrame):
         cells = source.set_axis(range(source.shape[1]), axis=1).set_axis(range(2, len(source) + 2))
         return regions_of(Table("the list of regions", [str(name) for name in source.columns], cells, "\t"))
@@ -74,6 +74,10 @@ def regions_of(table: Table) -> pd.DataFrame:
     regions["target"] = pd.Series(
         table.text(where["target"]) if "target" in where else "", regions.index, object
     )
+    if (score := table.find("score")) is not None:
+        regions["score"] = table.numbers([score])[:, 0]
+    if (direction := table.find("direction")) is not None:
+        regions["direction"] = pd.Series(table.text(direction), regions.index, object).str.upper()
     regions.attrs["source"] = table.source
     return regions
 

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from upath import UPath
@@ -41,6 +43,22 @@ class Schema(NamedTuple):
             )
         dataset = xr.Dataset(labelled, attrs=self.attrs(**attrs))
         return dataset.set_coords([name for name in arrays if self.variables[name].is_coordinate])
+
+    def with_columns(
+        self, dataset: xr.Dataset, columns: pd.DataFrame, own: tuple[str, ...] = ()
+    ) -> xr.Dataset:
+        """Carries a sheet's further columns along as coordinates. `own` ones are in the Dataset already."""
+        taken = {*self.variables, *(dim for each in self.variables.values() for dim in each.dims), "reads"}
+        for name in columns.columns.drop(["sample", *own], errors="ignore"):
+            # A variable's name becomes a folder's, and xarray lists coordinates with spaces between them.
+            safe = re.sub(r"[^\w+-]+", "_", name).strip("_") or "column"
+            while safe.lower() in taken:
+                safe = f"sheet_{safe}"
+            taken.add(safe.lower())
+            dataset.coords[safe] = xr.Variable(
+                "sample", columns[name].to_numpy(object), {"sheet_column": name}
+            )
+        return dataset
 
     def attrs(self, **more: Any) -> dict[str, Any]:
         return {
@@ -103,8 +121,6 @@ def mark_finished(path: UPath) -> None:
 def add_variables(dataset: xr.Dataset, path: UPath) -> None:
     """Writes whole variables into an unfinished store, leaving its attributes as they are."""
     dataset = dataset.drop_encoding().assign_attrs(stored_attrs(path))
-    for name in dataset.variables:
-        remove(path / str(name))
     dataset.to_zarr(zarr_store(path), mode="a", zarr_format=3, consolidated=False)
 
 

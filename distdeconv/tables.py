@@ -55,7 +55,8 @@ class Table:
         return InputError(f"{self.source}, line {self.cells.index[row]}: {cause}")
 
     def text(self, column: int) -> np.ndarray:
-        return self.cells[column].fillna("").astype(str).str.strip().to_numpy(object)
+        typed = self.cells[column].astype(object).fillna("").astype(str).str.strip()
+        return typed.str.replace(r"^'(?=[-=+@])", "", regex=True).to_numpy(object)  # undoes `as_cell`
 
     def numbers(self, columns: Iterable[int]) -> np.ndarray:
         """(row, column) as floats, with NaN for missing values."""

@@ -1,0 +1,99 @@
+"""`atlas`: pool each cell type's reads at the markers, as a map-reduce over the reference."""
+
+import logging
+from operator import add
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from distdeconv.atlases.estimation import estimate_batch
+from distdeconv.atlases.layout import assemble, place_markers, site_arrays, take_markers
+from distdeconv.atlases.schema import ATLAS
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.jobs import map_reduce
+from distdeconv.errors import InputError
+from distdeconv.locking import exclusive
+from distdeconv.options.atlas import AtlasOptions
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.reference.batches import load_batch, plan_batches
+from distdeconv.reference.store import Reference
+from distdeconv.regions import read_regions
+from distdeconv.stores import check_ours, fingerprint, open_store, write_store
+
+log = logging.getLogger(__name__)
+
+
+def atlas(
+    reference: PathLike | xr.Dataset | Reference,
+    markers: PathLike | pd.DataFrame,
+    output: PathLike | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Estimate all that the models need at the markers, and write it to `output` if one is given.
+
+    `markers` is a marker list, a published UXM atlas or any list of regions. `options` are those of
+    `distdeconv atlas`.
+    """
+    settings = AtlasOptions.parse(options)
+    with connect(settings):
+        source, regions = Reference.open(reference), read_regions(markers)
+        digest = fingerprint(source.fingerprint, regions.to_numpy(), settings.parameters())
+        if output is None:
+            return _estimate(source, regions, settings, digest)
+        store = locate(output)
+        with exclusive(store):
+            earlier = check_ours(store, "atlas")
+            if earlier.get("complete") and earlier.get("fingerprint") == digest:
+                log.info("%s is up to date.", shown(store))
+                return open_store(store).load()
+            estimated = _estimate(source, regions, settings, digest)
+            write_store(estimated, store)
+            return estimated
+
+
+def _estimate(reference: Reference, regions: pd.DataFrame, settings: AtlasOptions, digest: str) -> xr.Dataset:
+    sites = reference.sites()
+    starts, ends = place_markers(regions, sites)
+    repeated = pd.DataFrame({"start": starts, "end": ends}).duplicated().to_numpy() & (ends > starts)
+    if repeated.any():
+        log.warning(
+            "%s: %d markers repeat earlier ones and count once.", regions.attrs["source"], repeated.sum()
+        )
+    kept = np.flatnonzero((ends > starts) & ~repeated)
+    batches = [kept[batch] for batch in plan_batches(reference, starts[kept], ends[kept])]
+    items = [(starts[batch], ends[batch]) for batch in batches]
+    parts = map_reduce("atlas", _estimate_part, add, items, reference, settings)
+    order = np.concatenate(batches)
+    arrays = {name: _joined(name, [part[name] for part in parts]) for name in parts[0]}
+    for name, covered in zip(reference.cell_types, arrays["depth"].any(axis=1), strict=True):
+        if not covered:
+            raise InputError(f"{shown(reference.path)}: cell type '{name}' has no read at any marker.")
+    arrays |= site_arrays(regions.iloc[order], starts[order], ends[order], sites)
+    arrays["n_donors"] = reference.samples.groupby("cell_type", sort=False)["donor"].nunique()
+    provenance = {
+        "reference": shown(reference.path),
+        "markers": regions.attrs["source"],
+        **settings.parameters(),
+    }
+    estimated = assemble(
+        regions.iloc[order],
+        reference.cell_types,
+        arrays,
+        exact_contigs=sites.complete,
+        fingerprint=digest,
+        provenance=provenance,
+    )
+    return take_markers(estimated, np.argsort(order))
+
+
+def _estimate_part(
+    markers: tuple[np.ndarray, np.ndarray], reference: Reference, settings: AtlasOptions
+) -> list[dict[str, np.ndarray]]:
+    return [estimate_batch(load_batch(reference, *markers), settings)]
+
+
+def _joined(name: str, parts: list[np.ndarray]) -> np.ndarray:
+    dims = ATLAS.variables[name].dims
+    return np.concatenate(parts, axis=dims.index("marker" if "marker" in dims else "cpg"))

@@ -1,0 +1,20 @@
+"""The atlas's variables for one batch of markers."""
+
+import numpy as np
+
+from distdeconv.options.atlas import AtlasOptions
+from distdeconv.reference.batches import MarkerBatch
+
+
+def estimate_batch(batch: MarkerBatch, options: AtlasOptions) -> dict[str, np.ndarray]:
+    """Arrays named as in the schema. A marker's values must not depend on the others in its batch."""
+    counts = batch.pooled([reads.cpg_counts(batch.n_cpgs) for reads in batch.reads])
+    arrays = {"meth": counts[..., 1], "depth": counts.sum(axis=-1)}
+    if len(np.unique(batch.type_of_sample[batch.has_reads])) < batch.n_types:
+        return arrays
+    arrays["bins"] = batch.pooled(
+        [reads.bin_counts(batch.n_markers) for reads in batch.reads], reads_only=True
+    )
+    uxm_counts = [reads.uxm_counts(batch.n_markers) for reads in batch.reads]
+    arrays["uxm_counts"] = batch.pooled(uxm_counts, reads_only=True)
+    return arrays

@@ -1,0 +1,164 @@
+"""Where an atlas's markers and CpGs lie: labelling its arrays, and finding the sites to read in a sample."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from distdeconv.atlases.schema import ATLAS, LABELS
+from distdeconv.contig_variables import contig_arrays, contigs_of
+from distdeconv.errors import InputError
+from distdeconv.genome.builds import merge_ranges
+from distdeconv.genome.index import Contig, CpGIndex, contig_key
+from distdeconv.limits import MAX_CELL_TYPES, MAX_MARKER_CPGS
+from distdeconv.regions import COLUMNS, UNKNOWN, describe_sites, number_ranges, place_regions, ragged_range
+
+log = logging.getLogger(__name__)
+
+
+def assemble(
+    regions: pd.DataFrame, cell_types: Sequence[str], arrays: Mapping[str, Any], **attrs: Any
+) -> xr.Dataset:
+    """An atlas of these markers. Unless `arrays` say otherwise, their CpGs are not known."""
+    source = regions.attrs.get("source", "the atlas")
+    if len(cell_types) > MAX_CELL_TYPES:
+        raise InputError(f"{source}: more cell types than the limit of {MAX_CELL_TYPES:,}.")
+    if len(set(cell_types)) < len(cell_types):
+        repeated = next(name for name in cell_types if cell_types.count(name) > 1)
+        raise InputError(f"{source}: the cell type '{repeated}' appears twice.")
+    contigs = {contig_key(name): Contig(name) for name in regions["chr"].unique()}
+    numbered = number_ranges(regions)
+    unnumbered = [
+        contig for key, contig in contigs.items() if key not in {contig_key(c.name) for c in numbered}
+    ]
+    complete = {
+        "cell_type": cell_types,
+        "marker": marker_names(regions),
+        **{name: regions[name] for name in (*COLUMNS, "score", "direction") if name in regions},
+        "n_cpgs": np.zeros(len(regions)),
+        **contig_arrays([*numbered, *unnumbered]),
+        **arrays,
+    }
+    if "meth" in arrays:
+        complete |= {
+            f"marker_{name}": sum_per_marker(arrays[name], arrays["n_cpgs"]) for name in ("meth", "depth")
+        }
+    dims = {dim for name in arrays for dim in ATLAS.variables[name].dims}
+    labels = {name: values for name, values in LABELS.items() if name in dims}
+    return ATLAS.dataset(complete | labels, **{"exact_contigs": False, **attrs})
+
+
+def marker_names(regions: pd.DataFrame) -> list[str]:
+    return [
+        f"{contig}:{start}-{end}" if start != UNKNOWN else f"{contig}:CpG{first}-{last}"
+        for contig, start, end, first, last in regions[list(COLUMNS[:5])].itertuples(index=False)
+    ]
+
+
+def sum_per_marker(values: np.ndarray, n_cpgs: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Sums along the `cpg` dimension. A marker without CpGs gets 0."""
+    values, present = np.moveaxis(values, axis, 0), n_cpgs > 0
+    sums = np.zeros((len(n_cpgs), *values.shape[1:]))
+    sums[present] = np.add.reduceat(values, (np.cumsum(n_cpgs) - n_cpgs)[present], axis=0)
+    return np.moveaxis(sums, 0, axis)
+
+
+def place_markers(regions: pd.DataFrame, sites: CpGIndex) -> tuple[np.ndarray, np.ndarray]:
+    """As `place_regions`, within the limits of an atlas, and telling of markers that hold no CpG."""
+    source = regions.attrs.get("source", "the marker list")
+    starts, ends = place_regions(regions, sites)
+    for row in np.flatnonzero(ends - starts > MAX_MARKER_CPGS)[:1]:
+        raise InputError(
+            f"{source}, line {regions.index[row]}: more CpGs than the limit of {MAX_MARKER_CPGS:,}."
+        )
+    empty = np.flatnonzero(ends == starts)
+    if len(empty) == len(regions):
+        raise InputError(
+            f"{source}: no marker holds a CpG of {sites.origin}. Are they from one genome build?"
+        )
+    if len(empty):
+        log.warning(
+            "%s: %d of %d markers hold no CpG of %s and are not used (first on line %s).",
+            *(source, len(empty), len(regions), sites.origin, regions.index[empty[0]]),
+        )
+    return starts, ends
+
+
+def site_arrays(
+    regions: pd.DataFrame, starts: np.ndarray, ends: np.ndarray, sites: CpGIndex
+) -> dict[str, Any]:
+    """The variables that make an atlas independent of the genome file."""
+    cpgs, placed = ragged_range(starts, ends), ends > starts
+    arrays: dict[str, Any] = {"n_cpgs": ends - starts, "masked": np.isin(cpgs, sites.masked)}
+    if sites.positions is not None:
+        arrays |= {"position": sites.positions[cpgs], **contig_arrays(sites.contigs)}
+    elif sites.contigs:
+        arrays |= contig_arrays(merge_ranges(sites.contigs + number_ranges(regions)))
+    if sites.numbers is not None:
+        arrays["number"] = sites.numbers_of(cpgs)
+    if sites.positions is not None:
+        found = describe_sites(starts[placed], ends[placed], sites)
+        for name in COLUMNS[1:5]:
+            arrays[name] = regions[name].to_numpy(copy=True)
+            arrays[name][placed] = np.where(
+                arrays[name][placed] == UNKNOWN, found[name], arrays[name][placed]
+            )
+    return arrays
+
+
+def regions_of_atlas(atlas: xr.Dataset) -> pd.DataFrame:
+    regions = pd.DataFrame(
+        {name: atlas[name].values.tolist() for name in COLUMNS}, range(1, atlas.sizes["marker"] + 1)
+    )
+    regions.attrs["source"] = atlas_name(atlas)
+    return regions
+
+
+def atlas_name(atlas: xr.Dataset) -> str:
+    return str(atlas.encoding.get("name", "the atlas"))
+
+
+def take_markers(atlas: xr.Dataset, markers: np.ndarray) -> xr.Dataset:
+    """The markers at these places, with their CpGs."""
+    ends = np.cumsum(atlas["n_cpgs"].values)
+    cpgs = ragged_range((ends - atlas["n_cpgs"].values)[markers], ends[markers])
+    return atlas.isel(marker=markers, cpg=cpgs, missing_dims="ignore")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The distinct CpGs of an atlas, and each marker's range of them."""
+
+    sites: CpGIndex
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, atlas: xr.Dataset) -> "Panel | None":
+        """None if the atlas knows its markers only as stretches of bases."""
+        if "position" not in atlas.variables and "number" not in atlas.variables:
+            return None
+        contigs, n_cpgs = contigs_of(atlas), atlas["n_cpgs"].values
+        place = {contig_key(contig.name): at for at, contig in enumerate(contigs)}
+        codes, names = pd.factorize(atlas["chr"].values.astype(object))
+        contig = np.repeat(np.array([place.get(contig_key(name), 0) for name in names])[codes], n_cpgs)
+        positions, numbers = (
+            atlas[name].values if name in atlas.variables else None for name in ("position", "number")
+        )
+        keys = numbers if numbers is not None else (contig << 32) + positions
+        _, chosen, site = np.unique(keys, return_index=True, return_inverse=True)
+        sites = CpGIndex(
+            contigs,
+            np.append(0, np.cumsum(np.bincount(contig[chosen], minlength=len(contigs)))),
+            None if positions is None else positions[chosen].astype(np.int32),
+            None if numbers is None else numbers[chosen],
+            atlas.attrs["exact_contigs"],
+            np.unique(site[atlas["masked"].values]),
+            atlas_name(atlas),
+        )
+        starts = np.append(site, 0)[np.cumsum(n_cpgs) - n_cpgs]
+        return cls(sites, starts, starts + n_cpgs)

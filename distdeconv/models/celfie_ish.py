@@ -1,0 +1,22 @@
+"""CelFiE-ISH: given the cell type, a read's calls are independent, each with its CpG's methylation."""
+
+import numpy as np
+import xarray as xr
+
+from distdeconv.atlases.layout import sum_per_marker
+from distdeconv.clipping import MarkerReads
+from distdeconv.models.read_level import ReadModel, call_logs, pattern_logs
+from distdeconv.options.models import ModelOptions
+
+
+class CelfieIsh(ReadModel):
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
+        super().__init__(atlas, options)
+        meth, depth = atlas["meth"].values, atlas["depth"].values
+        # At exactly 0 or 1, a single call would veto the type.
+        added = options.pseudocount * ((meth == 0) | (meth == depth))
+        self.table = call_logs((meth + added) / np.where(depth > 0, depth + 2 * added, np.nan))
+        self.usable_markers = sum_per_marker((depth > 0).all(axis=0).astype(float), self.n_cpgs) > 0
+
+    def log_likelihoods(self, reads: MarkerReads) -> np.ndarray:
+        return pattern_logs(reads, self.table)

@@ -1,0 +1,94 @@
+"""The least-squares models: UXM on the share of U reads; NNLS and Houseman on mean methylation."""
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import nnls
+
+from distdeconv.errors import InputError, UsageError
+from distdeconv.models.base import Estimate, Model, require_data
+from distdeconv.models.observed import Observed
+from distdeconv.options.models import ModelOptions
+
+UXM_MIN_CPGS = 4
+
+
+class Uxm(Model):
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
+        super().__init__(atlas, options)
+        made_with = atlas.attrs.get("uxm_min_cpgs")
+        self.min_cpgs = options.min_cpgs or made_with or UXM_MIN_CPGS
+        if made_with not in (None, self.min_cpgs):
+            raise UsageError(f"the atlas counts reads of {made_with} or more CpGs. Leave out --min-cpgs.")
+        self.counted, self.fractions = uxm_fractions(atlas, self.min_cpgs)
+
+    def estimate(self, observed: Observed) -> Estimate:
+        assert observed.reads is not None
+        counts = observed.reads.uxm_counts(len(self.n_cpgs))[:, self.min_cpgs - 1]
+        totals = counts.sum(axis=1)
+        hits = counts[np.arange(len(counts)), self.counted]
+        return _regress(
+            self.fractions, hits, totals, totals if self.options.weighted else np.ones(len(totals))
+        )
+
+
+def uxm_fractions(atlas: xr.Dataset, min_cpgs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The class that each marker counts (0 for U, 2 for M), and its share as (marker, cell_type)."""
+    n_markers = atlas.sizes["marker"]
+    counted = (
+        2 * (atlas["direction"].values == "M") if "direction" in atlas.variables else np.zeros(n_markers, int)
+    )
+    if "uxm_fraction" in atlas:
+        return counted, atlas["uxm_fraction"].values.T
+    counts = atlas["uxm_counts"].sel(min_cpgs=min_cpgs).values
+    return counted, share(counts[:, np.arange(n_markers), counted], counts.sum(axis=2)).T
+
+
+class Nnls(Model):
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
+        super().__init__(atlas, options)
+        self.means = share(atlas["marker_meth"].values, atlas["marker_depth"].values).T
+
+    def estimate(self, observed: Observed) -> Estimate:
+        counts = observed.marker_counts
+        assert counts is not None
+        return _regress(self.means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts)))
+
+
+class Houseman(Nnls):
+    """Projection onto shares that sum to at most 1, on single CpGs where both sides have them."""
+
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
+        super().__init__(atlas, options)
+        self.cpg_means = share(atlas["meth"].values, atlas["depth"].values).T if "meth" in atlas else None
+
+    def estimate(self, observed: Observed) -> Estimate:
+        means, counts = self.cpg_means, observed.cpg_counts
+        if means is None or counts is None:
+            means, counts = self.means, observed.marker_counts
+        assert counts is not None and observed.marker_counts is not None
+        estimate = _regress(means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts)), at_most_one=True)
+        estimate.markers_covered = int(observed.marker_counts.any(axis=1).sum())
+        return estimate
+
+
+def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where there is no data."""
+    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+
+
+def _regress(
+    profiles: np.ndarray, hits: np.ndarray, totals: np.ndarray, weights: np.ndarray, at_most_one: bool = False
+) -> Estimate:
+    used = (totals > 0) & ~np.isnan(profiles).any(axis=1)
+    require_data(used.sum())
+    design, response = profiles[used] * weights[used, None], hits[used] / totals[used] * weights[used]
+    most_steps = 100 * design.shape[1]
+    shares = nnls(design, response, maxiter=most_steps)[0]
+    if at_most_one and shares.sum() > 1:
+        # On the simplex the residual is (design - response) @ shares. Adding a row that asks for a sum of 1
+        # then changes only the scale of the minimum, which the normalisation below removes.
+        centred = np.vstack([design - response[:, None], np.ones(len(shares))])
+        shares = nnls(centred, np.append(np.zeros(len(response)), 1), maxiter=most_steps)[0]
+    if not shares.any():
+        raise InputError("the least-squares fit is zero for every cell type: no read is of the counted kind.")
+    return Estimate(shares / shares.sum(), totals[used].sum(), int(used.sum()))

@@ -1,0 +1,34 @@
+"""One sample's data at an atlas's markers, in whichever forms its source allows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from distdeconv.atlases.layout import sum_per_marker
+from distdeconv.clipping import MarkerReads
+
+Form = Literal["reads", "cpg_counts", "marker_counts", "bins"]
+FROM_READS: frozenset[Form] = frozenset({"reads", "cpg_counts", "marker_counts", "bins"})
+FROM_CPG_COUNTS: frozenset[Form] = frozenset({"cpg_counts", "marker_counts"})
+
+
+@dataclass(frozen=True)
+class Observed:
+    reads: MarkerReads | None = None
+    cpg_counts: np.ndarray | None = None  # (cpg, 2): unmethylated, methylated
+    marker_counts: np.ndarray | None = None  # (marker, 2)
+    bins: np.ndarray | None = None  # (marker, 5)
+
+    @classmethod
+    def from_cpg_counts(cls, counts: np.ndarray, n_cpgs: np.ndarray) -> "Observed":
+        return cls(None, counts, sum_per_marker(counts, n_cpgs, axis=0))
+
+    @classmethod
+    def from_reads(cls, reads: MarkerReads, n_cpgs: np.ndarray) -> "Observed":
+        counts = reads.cpg_counts(int(n_cpgs.sum()))
+        return cls(reads, counts, sum_per_marker(counts, n_cpgs, axis=0), reads.bin_counts(len(n_cpgs)))
+
+    @property
+    def forms(self) -> frozenset[Form]:
+        return frozenset(form for form in FROM_READS if getattr(self, form) is not None)

@@ -1,0 +1,74 @@
+"""What the models of whole reads share: the probability of a read's calls, and reads that span markers."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from distdeconv.accelerate import vector_kernel
+from distdeconv.clipping import MarkerReads
+from distdeconv.fragments import UNOBSERVED
+from distdeconv.models.base import Likelihood, LikelihoodModel
+from distdeconv.models.observed import Observed
+
+SMALLEST_PROBABILITY = 1e-10
+
+
+class ReadModel(LikelihoodModel):
+    default_read_unit = "marker"
+    usable_markers: np.ndarray
+
+    @abstractmethod
+    def log_likelihoods(self, reads: MarkerReads) -> np.ndarray:
+        """(row, cell_type)"""
+
+    def likelihood(self, observed: Observed) -> Likelihood:
+        return self.rows_of(self.usable_reads(observed))[0]
+
+    def usable_reads(self, observed: Observed) -> MarkerReads:
+        assert observed.reads is not None
+        return observed.reads.take(self.usable_markers[observed.reads.marker] & (observed.reads.count > 0))
+
+    def rows_of(self, reads: MarkerReads, merge: bool = True) -> tuple[Likelihood, MarkerReads]:
+        """The likelihood, and the (first) piece of read that each of its rows stands for."""
+        heads = np.flatnonzero(np.diff(reads.molecule, prepend=-1))
+        if (self.options.read_unit or self.default_read_unit) == "molecule" and len(heads) < reads.n_rows:
+            logs, reads = np.add.reduceat(self.log_likelihoods(reads), heads, axis=0), reads.take(heads)
+        else:
+            reads = reads.distinct() if merge else reads
+            logs = self.log_likelihoods(reads)
+        return Likelihood.from_logs(logs, reads.count, reads.marker), reads
+
+
+def call_logs(methylation: np.ndarray) -> np.ndarray:
+    """From (profile, cpg) probabilities to the (cpg, call, profile) table that `pattern_logs` takes.
+
+    A CpG that is missing from any profile is ignored in all, so that it favours none.
+    """
+    beta = np.clip(methylation.T, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    table = np.ascontiguousarray(np.stack([np.log1p(-beta), np.log(beta)], axis=1))
+    table[np.isnan(beta).any(axis=1)] = 0
+    return table
+
+
+def pattern_logs(reads: MarkerReads, table: np.ndarray) -> np.ndarray:
+    """(row, profile): the log-probability of each row's calls."""
+    logs = np.zeros((reads.n_rows, table.shape[2]))
+    _add_call_logs(reads.cpg, reads.begin, reads.length, reads.calls, table, logs)
+    return logs
+
+
+@vector_kernel
+def _add_call_logs(
+    cpg: np.ndarray,
+    begin: np.ndarray,
+    length: np.ndarray,
+    calls: np.ndarray,
+    table: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in range(len(cpg)):
+        for at in range(length[row]):
+            call, site = calls[begin[row] + at], cpg[row] + at
+            if call != UNOBSERVED:
+                for profile in range(out.shape[1]):
+                    out[row, profile] += table[site, call, profile]

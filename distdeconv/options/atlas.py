@@ -1,0 +1,7 @@
+"""Options of `atlas`."""
+
+from distdeconv.options.base import ComputeOptions
+
+
+class AtlasOptions(ComputeOptions):
+    pass

@@ -1,0 +1,48 @@
+"""Options that change how a model is fitted."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from distdeconv.options.base import Options
+
+ModelName = Literal[
+    "statemix",
+    "celfie-ish",
+    "reatlas",
+    "epistate",
+    "celfeer",
+    "celfie",
+    "celfie-sum",
+    "uxm",
+    "nnls",
+    "houseman",
+]
+
+
+class ModelOptions(Options):
+    unknowns: int = Field(0, ge=0, le=100, description="Cell types to learn from the cohort (joint models).")
+    fixed_atlas: bool = Field(False, description="Fit celfie, celfie-sum or celfeer one sample at a time.")
+    restarts: int = Field(10, ge=1, description="Random starts of a joint fit with unknowns.")
+    seed: int = Field(0, ge=0, description="Seed of the random starts.")
+    max_iterations: int | None = Field(
+        None, ge=1, description="Steps after which a fit is reported as not converged.  [default: by model]"
+    )
+    pseudocount: float = Field(
+        0.5, ge=0, description="Calls added to each side of an atlas CpG at exactly 0% or 100% (celfie-ish)."
+    )
+    read_unit: Literal["molecule", "marker"] | None = Field(
+        None,
+        description="Whether a read that spans several markers counts once, or once per marker.  "
+        "[default: molecule for statemix, else marker]",
+    )
+    hard_lambda: bool = Field(
+        False, description="Epistate: low state in the target type, high in all others."
+    )
+    min_cpgs: int | None = Field(
+        None,
+        ge=1,
+        le=5,
+        description="UXM: fewest calls on a read.  [default: as a table's .lN. name says, or 4]",
+    )
+    weighted: bool = Field(True, description="UXM: weight each marker by its reads.")

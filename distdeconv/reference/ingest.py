@@ -1,0 +1,153 @@
+"""`ingest`: decide what must be read for a sheet of reference samples."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from upath import UPath
+
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import InputError, UsageError
+from distdeconv.formats.registry import Format, detect
+from distdeconv.genome.index import CpGIndex
+from distdeconv.genome.load import load_genome
+from distdeconv.genome.mask import apply_mask
+from distdeconv.limits import MAX_CELL_TYPES
+from distdeconv.locking import exclusive
+from distdeconv.options.ingest import DEFAULT_CHUNK_SIZE, IngestOptions
+from distdeconv.options.reading import ReadOptions
+from distdeconv.paths import PathLike, identity, locate, shown
+from distdeconv.reference.ledger import Entry, Ledger
+from distdeconv.reference.writer import ReferenceWriter, contents_digest
+from distdeconv.sheets import Sheet, read_sheet
+from distdeconv.stores import check_ours, fingerprint, open_store
+
+log = logging.getLogger(__name__)
+
+_PART_BYTES = 2**23  # of a compressed file: about half a second's work
+
+
+def ingest(sheet: PathLike | pd.DataFrame, output: PathLike, **options: Any) -> xr.Dataset:
+    """Read the reference samples of a sheet into a region-chunked store, and return it, opened lazily.
+
+    Samples that the store already holds are not read again. `options` are those of `distdeconv ingest`.
+    """
+    settings = IngestOptions.parse(options)
+    with connect(settings):
+        samples, store = read_sheet(sheet, is_reference=True), locate(output)
+        with exclusive(store):
+            _update(samples, store, settings)
+        return open_store(store)
+
+
+def _update(sheet: Sheet, store: UPath, settings: IngestOptions) -> None:
+    attrs, earlier = check_ours(store, "reference"), Ledger.load(store)
+    if settings.append and not earlier.finished:
+        raise UsageError(f"{shown(store)} holds no reference to append to. Leave out --append.")
+    sites, ledger = _layout(store, earlier, settings)
+    planned = map_tasks("plan", _plan_sample, _items(sheet), ledger, len(sites), settings)
+    problems = [each for each in planned if isinstance(each, str)]
+    if problems:
+        raise InputError("\n".join(problems))
+    entries = _with_kept_samples([entry for entry, _ in planned], earlier, store, settings)
+    if len({entry.columns["cell_type"] for entry in entries}) > MAX_CELL_TYPES:
+        raise InputError(f"{sheet.source}: more cell types than the limit of {MAX_CELL_TYPES:,}.")
+    if attrs.get("complete") and attrs["fingerprint"] == contents_digest(entries):
+        log.info("%s is up to date.", shown(store))
+        return
+    writer = ReferenceWriter(store, sites, ledger, is_new=ledger.layout != earlier.layout)
+    sources = {entry.key: (path, found) for path, (entry, found) in zip(sheet.paths, planned, strict=True)}
+    try:
+        writer.write(entries, sources, settings)
+    except InputError:
+        if ledger.finished:  # a bad new file must not cost the user the reference that they had
+            writer.write(ledger.finished, {}, settings)
+        raise
+
+
+def _items(sheet: Sheet) -> list[tuple[dict[str, str], UPath]]:
+    return list(zip(sheet.columns.to_dict("records"), sheet.paths, strict=True))
+
+
+def _layout(store: UPath, earlier: Ledger, settings: IngestOptions) -> tuple[CpGIndex, Ledger]:
+    """The CpGs and the chunks. A stored genome is not read again from its FASTA."""
+    files = [name and identity(locate(name)) for name in (settings.genome, settings.mask)]
+    is_inherited = settings.append and not any(files)
+    if earlier.layout and (is_inherited or files == earlier.genome_files):
+        sites, files = earlier.sites(store), earlier.genome_files
+    else:
+        sites = load_genome(settings.genome) if settings.genome else CpGIndex.any_numbers()
+        if settings.mask:
+            sites = apply_mask(sites, locate(settings.mask))
+    wanted = settings.chunk_size or (earlier.chunk_size if earlier.finished else DEFAULT_CHUNK_SIZE)
+    chunk_size = min(wanted, len(sites))
+    layout = fingerprint(sites.contigs, sites.positions, sites.masked, chunk_size)
+    if layout == earlier.layout:
+        return sites, replace(earlier, genome_files=files)
+    if earlier.finished and (settings.append or not settings.overwrite):
+        raise UsageError(
+            f"{shown(store)} was made with another genome, mask or chunk size. "
+            "Give the same ones, choose another output, or replace it with --overwrite."
+        )
+    return sites, Ledger(layout, chunk_size, files)
+
+
+def _plan_sample(
+    item: tuple[dict[str, str], UPath], ledger: Ledger, n_sites: int, settings: IngestOptions
+) -> Any:
+    """The sample's entry and, if its file must be read, its format; or else what is wrong with the file."""
+    columns, path = item
+    options = {
+        name: value for name, value in settings.only(ReadOptions).items() if name not in ("genome", "mask")
+    }
+    stored = [
+        entry for entry in ledger.finished if entry.source[0] == shown(path) and entry.options == options
+    ]
+    try:
+        if stored and (not path.exists() or stored[0].source == identity(path)):
+            return replace(stored[0], columns=columns), None
+        source, found = identity(path), detect(path, settings)
+        edges = _part_edges(path, source[1], found, n_sites, ledger.chunk_size)
+    except InputError as error:
+        return str(error)
+    key = fingerprint(source, options, ledger.layout)
+    return Entry(columns, source, key, found.has_reads, edges, options), found
+
+
+def _part_edges(path: UPath, size: int, file_format: Format, n_sites: int, chunk_size: int) -> list[int]:
+    extent = file_format.reader.extent(path) if size > _PART_BYTES else None
+    if extent is None:
+        return [0, n_sites]
+    low, high = (min(number - 1, n_sites) / chunk_size for number in (extent.start, extent.stop))
+    inner = np.linspace(low, high, -(-size // _PART_BYTES) + 1)[1:-1].round().astype(np.int64) * chunk_size
+    return sorted({0, *inner[inner < n_sites].tolist(), n_sites})
+
+
+def _with_kept_samples(
+    entries: list[Entry], earlier: Ledger, store: UPath, settings: IngestOptions
+) -> list[Entry]:
+    """The source files of stored samples may be gone, so none leaves the store unless the user says so."""
+    if not settings.append:
+        keys, names = {entry.key for entry in entries}, {entry.name for entry in entries}
+        lost = [entry.name for entry in earlier.finished if entry.key not in keys and entry.name not in names]
+        if lost and not settings.overwrite:
+            raise UsageError(
+                f"{shown(store)} holds {len(lost)} sample(s) that the sheet does not list, such as '{lost[0]}'. "
+                "Keep them with --append, or drop them with --overwrite."
+            )
+        return entries
+    merged = {entry.name: entry for entry in earlier.finished}
+    for entry in entries:
+        for old in earlier.finished:
+            if old.name == entry.name and old.key != entry.key and not settings.overwrite:
+                raise UsageError(
+                    f"{shown(store)} has a sample '{old.name}' from another file. Rename it, or give --overwrite."
+                )
+            if old.name != entry.name and old.key == entry.key:
+                raise InputError(f"{entry.source[0]} is already in {shown(store)}, as '{old.name}'.")
+        merged[entry.name] = entry
+    return list(merged.values())

@@ -1,0 +1,158 @@
+"""One ingest task: a sample's reads over a run of chunks, from its file into the store."""
+
+import json
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import zarr
+from upath import UPath
+
+from distdeconv.errors import InputError
+from distdeconv.formats.query import Query, Tally
+from distdeconv.formats.registry import Format, read_sample
+from distdeconv.fragments import Fragments
+from distdeconv.genome.index import Contig, CpGIndex
+from distdeconv.limits import MAX_READ_COUNT, MAX_READ_CPGS
+from distdeconv.options.reading import ReadOptions
+from distdeconv.paths import replacing, shown
+from distdeconv.reference.packing import pack, unpack, word_count
+
+_SPILL_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Destination:
+    """What all tasks share. `sites` has no positions: a task that needs them reads its own stretch."""
+
+    store: UPath
+    sites: CpGIndex
+    chunk_size: int
+    options: ReadOptions
+    meth: zarr.Array
+    depth: zarr.Array
+    position: zarr.Array | None
+
+
+@dataclass(frozen=True)
+class Part:
+    """Owns every stored object of one sample from site `start` to `stop`, which are chunk edges."""
+
+    source: UPath
+    file_format: Format | None  # None if the sample is already stored
+    reads: zarr.Array
+    row: int
+    token: str  # changes whenever the row is given to another sample
+    start: int
+    stop: int
+
+    def receipt_path(self, store: UPath) -> UPath:
+        return store / self.reads.path / "receipts" / f"{self.start}-{self.stop}.json"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Written last, so that a part counts as done only when it is."""
+
+    token: str
+    tally: Tally
+    chunks: list[list[int]]  # chunk, rows, symbols, depth, methylated calls, end of the last read
+
+    def to_json(self) -> bytes:
+        return json.dumps({**vars(self), "tally": vars(self.tally)}).encode()
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Receipt":
+        saved = json.loads(text)
+        tally = Tally(**saved["tally"])
+        tally.dropped, tally.contigs = Counter(tally.dropped), tuple(Contig(*each) for each in tally.contigs)
+        return cls(saved["token"], tally, saved["chunks"])
+
+
+def ingest_part(part: Part, to: Destination) -> Receipt:
+    try:
+        earlier = Receipt.from_json(part.receipt_path(to.store).read_bytes())
+    except FileNotFoundError:
+        earlier = None
+    if earlier and earlier.token == part.token:
+        return earlier
+    tally, chunks = earlier.tally if earlier else Tally(), []
+    for chunk, reads in _stored(part, earlier) if earlier else _parsed(part, to, tally):
+        chunks.append([chunk, reads.n_rows, len(reads.calls), *_write_counts(part, to, chunk, reads)])
+    receipt = Receipt(part.token, tally, chunks)
+    with replacing(part.receipt_path(to.store)) as stream:
+        stream.write(receipt.to_json())
+    return receipt
+
+
+def _stored(part: Part, receipt: Receipt) -> Iterator[tuple[int, Fragments]]:
+    """A sample that has only moved to another row is recounted without its file."""
+    for chunk, rows, symbols, *_ in receipt.chunks:
+        yield chunk, unpack(np.asarray(part.reads[chunk, : word_count(rows, symbols)]), rows)
+
+
+def _parsed(part: Part, to: Destination, tally: Tally) -> Iterator[tuple[int, Fragments]]:
+    if part.file_format is None:
+        raise InputError(f"{shown(to.store)} is damaged: the reads of {shown(part.source)} are missing.")
+    low = max(part.start - MAX_READ_CPGS, 0)
+    sites = to.sites.between(low, part.stop + MAX_READ_CPGS)
+    if to.position is not None and not part.file_format.by_number:
+        sites = replace(sites, positions=np.asarray(to.position[low : low + len(sites)]))
+    query = Query(sites, to.options, (part.start - low, part.stop - low))
+    batches = (reads.shifted(low) for reads in read_sample(part.source, part.file_format, query, tally))
+    for chunk, reads in _by_chunk(batches, part.start, part.stop, to.chunk_size):
+        words = pack(reads)
+        part.reads[chunk, : len(words)] = words
+        yield chunk, reads
+
+
+def _by_chunk(
+    batches: Iterable[Fragments], start: int, stop: int, size: int
+) -> Iterator[tuple[int, Fragments]]:
+    """Each chunk with all the reads that overlap it, sorted. Input may be in any order and of any size."""
+    places: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    with tempfile.SpooledTemporaryFile(_SPILL_BYTES) as spill:
+        for batch in batches:
+            for chunk, reads in _split(batch.sorted(), size):
+                if start <= chunk * size < stop:
+                    places[chunk].append((spill.tell(), reads.n_rows))
+                    pickle.dump(pack(reads), spill, pickle.HIGHEST_PROTOCOL)
+        for chunk in sorted(places):
+            pieces = []
+            for offset, rows in places[chunk]:
+                spill.seek(offset)
+                pieces.append(unpack(pickle.load(spill), rows))
+            yield chunk, Fragments.concatenate(pieces).sorted()
+
+
+def _split(reads: Fragments, size: int) -> Iterator[tuple[int, Fragments]]:
+    if not reads.n_rows:
+        return
+    end = reads.end
+    reach = np.maximum.accumulate(end)
+    chunk = int(reads.first[0]) // size
+    while (low := int(np.searchsorted(reach, chunk * size, side="right"))) < reads.n_rows:
+        chunk = max(chunk, int(reads.first[low]) // size)
+        high = int(np.searchsorted(reads.first, (chunk + 1) * size))
+        yield chunk, reads.between(low, high).take(end[low:high] > chunk * size)
+        chunk += 1
+
+
+def _write_counts(part: Part, to: Destination, chunk: int, reads: Fragments) -> tuple[int, int, int]:
+    start, end = chunk * to.chunk_size, int(reads.end.max())
+    low, high = max(start, int(reads.first[0])), min(start + to.chunk_size, end)
+    unmeth, meth = reads.site_counts(low, high).T
+    depth = unmeth + meth
+    if depth.max() > MAX_READ_COUNT:
+        raise InputError(
+            f"{shown(part.source)}: CpG {low + depth.argmax() + 1:,} has more calls than the limit of "
+            f"{MAX_READ_COUNT:,}."
+        )
+    for array, values in ((to.meth, meth), (to.depth, depth)):
+        whole = np.zeros(to.chunk_size, np.uint32)
+        whole[low - start : high - start] = values
+        array[part.row, start : start + to.chunk_size] = whole
+    return int(depth.sum()), int(meth.sum()), end

@@ -1,0 +1,34 @@
+"""The variables of `reference.zarr`. Entry `i` of the `cpg` dimension is the CpG with the number `i + 1`."""
+
+import numpy as np
+
+from distdeconv.contig_variables import CONTIG_VARIABLES
+from distdeconv.stores import Schema, Variable
+
+REFERENCE = Schema(
+    "reference",
+    {
+        "meth": Variable(("sample", "cpg"), np.uint32, "methylated calls"),
+        "depth": Variable(("sample", "cpg"), np.uint32, "all calls"),
+        "position": Variable(("cpg",), np.int32, "0-based position of the C; only with a genome"),
+        "masked_cpg": Variable(("masked",), np.int64, "entries of `cpg` that the mask hides"),
+        "sample": Variable(("sample",), object, "sample name", True),
+        "cell_type": Variable(("sample",), object, "cell type", True),
+        "donor": Variable(("sample",), object, "donor; the sample's name if the sheet gives none", True),
+        "has_reads": Variable(("sample",), bool, "false if the file held only counts per CpG"),
+        "reads_seen": Variable(("sample",), np.int64, "reads in the file"),
+        "dropped": Variable(("sample", "drop_reason"), np.int64, "reads refused, by reason"),
+        "drop_reason": Variable(("drop_reason",), object, "why reads were refused", True),
+        "mean_methylation": Variable(("sample",), float, "share of methylated calls"),
+        "conversion_rate": Variable(
+            ("sample",), float, "share of cytosines outside CpGs that were converted"
+        ),
+        "row": Variable(("sample",), np.int64, "the sample's row in the stored `meth` and `depth`"),
+        "reads_key": Variable(("sample",), object, "name of the sample's array in the group `reads`"),
+        "chunk_rows": Variable(("sample", "chunk"), np.int64, "read patterns that overlap the chunk"),
+        "chunk_symbols": Variable(("sample", "chunk"), np.int64, "their total length"),
+        "chunk_depth": Variable(("sample", "chunk"), np.int64, "sum of `depth` over the chunk"),
+        "contig_start": Variable(("contig",), np.int64, "the contig's first entry of `cpg`", True),
+        **CONTIG_VARIABLES,
+    },
+)

@@ -1,0 +1,152 @@
+"""A finished reference, as a small handle that tasks use to read any region."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from upath import UPath
+
+from distdeconv.contig_variables import contigs_of
+from distdeconv.errors import InputError
+from distdeconv.fragments import Fragments
+from distdeconv.genome.index import CpGIndex
+from distdeconv.paths import PathLike, shown
+from distdeconv.reference.packing import unpack, word_count
+from distdeconv.stores import fingerprint, open_store, zarr_store
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Samples are addressed by their place in `samples`, and CpGs as sites of the whole genome.
+
+    `samples` has the columns sample, cell_type, donor, has_reads, row and reads_key. `chunk_rows`,
+    `chunk_symbols` and `chunk_depth` are (sample, chunk); they also show when a stored object has been lost.
+    """
+
+    path: UPath
+    samples: pd.DataFrame
+    chunk_size: int
+    chunk_rows: np.ndarray
+    chunk_symbols: np.ndarray
+    chunk_depth: np.ndarray
+    has_positions: bool
+    index: CpGIndex  # without positions
+    _arrays: dict[str, zarr.Array] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def open(cls, source: "PathLike | xr.Dataset | Reference") -> "Reference":
+        """A Dataset may be a selection of samples, or have new `cell_type` or `donor` labels."""
+        if isinstance(source, Reference):
+            return source
+        dataset = open_store(source, "reference")
+        n_cpgs = dataset.attrs["n_cpgs"]
+        if (
+            "location" not in dataset.encoding
+            or dataset.sizes.get("cpg") != n_cpgs
+            or not dataset.sizes.get("sample")
+        ):
+            raise InputError(
+                "a reference Dataset must come from `ingest` or `open_store`, with all of its CpGs."
+            )
+        path = dataset.encoding["location"]
+        names = ["sample", "cell_type", "donor", "has_reads", "row", "reads_key"]
+        tables = ["chunk_rows", "chunk_symbols", "chunk_depth"]
+        small = dataset[[*names, *tables, "masked_cpg", "contig_start"]].compute(scheduler="synchronous")
+        index = CpGIndex(
+            contigs_of(small),
+            np.append(small["contig_start"].values, n_cpgs),
+            None,
+            range(1, n_cpgs + 1) if dataset.attrs["has_numbers"] else None,
+            dataset.attrs["exact_contigs"],
+            small["masked_cpg"].values,
+            shown(path),
+        )
+        samples = pd.DataFrame({name: small[name].values.tolist() for name in names})
+        rows, symbols, depth = (small[name].values for name in tables)
+        return cls(
+            path, samples, dataset.attrs["chunk_size"], rows, symbols, depth, "position" in dataset, index
+        )
+
+    @property
+    def n_cpgs(self) -> int:
+        return len(self.index)
+
+    @property
+    def cell_types(self) -> list[str]:
+        """In order of first appearance."""
+        return list(dict.fromkeys(self.samples["cell_type"]))
+
+    @property
+    def type_of_sample(self) -> np.ndarray:
+        return np.asarray(pd.factorize(self.samples["cell_type"])[0], np.int64)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.samples[["reads_key", "cell_type", "donor"]].to_numpy())
+
+    def select(self, samples: np.ndarray) -> Self:
+        """The samples at these places, or where this mask is true."""
+        return replace(
+            self,
+            samples=self.samples.iloc[samples].reset_index(drop=True),
+            chunk_rows=self.chunk_rows[samples],
+            chunk_symbols=self.chunk_symbols[samples],
+            chunk_depth=self.chunk_depth[samples],
+        )
+
+    def sites(self, start: int = 0, stop: int | None = None) -> CpGIndex:
+        """Sites `start` to `stop`, renumbered from 0, with their positions if there was a genome."""
+        sites = self.index.between(start, self.n_cpgs if stop is None else stop)
+        if not self.has_positions:
+            return sites
+        return replace(sites, positions=np.asarray(self._array("position")[start : start + len(sites)]))
+
+    def counts(self, sample: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """`meth` and `depth` of sites `start` to `stop`, as uint32."""
+        meth, depth = np.zeros((2, stop - start), np.uint32)
+        for chunk in self._chunks(start, stop):
+            if not self.chunk_depth[sample, chunk]:
+                continue
+            edge = chunk * self.chunk_size
+            low, high = max(start, edge), min(stop, edge + self.chunk_size)
+            for name, out in (("meth", meth), ("depth", depth)):
+                stored = self._array(name)[
+                    int(self.samples["row"].iloc[sample]), edge : edge + self.chunk_size
+                ]
+                out[low - start : high - start] = np.asarray(stored)[low - edge : high - edge]
+            if np.sum(stored, dtype=np.int64) != self.chunk_depth[sample, chunk]:
+                raise self._damaged(sample)
+        return meth, depth
+
+    def reads(self, sample: int, start: int, stop: int) -> Fragments:
+        """Each read that overlaps sites `start` to `stop`, once and whole, sorted, with some of their neighbours."""
+        pieces = []
+        for chunk in self._chunks(start, stop):
+            rows, symbols = int(self.chunk_rows[sample, chunk]), int(self.chunk_symbols[sample, chunk])
+            if not rows:
+                continue
+            array = self._array(f"reads/{self.samples['reads_key'].iloc[sample]}")
+            reads = unpack(np.asarray(array[chunk, : word_count(rows, symbols)]), rows)
+            if len(reads.calls) != symbols or reads.offsets[-1] != symbols:
+                raise self._damaged(sample)
+            edge = chunk * self.chunk_size
+            low, high = np.searchsorted(reads.first, [edge if edge > start else 0, stop])
+            pieces.append(reads.between(low, high))
+        return Fragments.concatenate(pieces)
+
+    def _chunks(self, start: int, stop: int) -> range:
+        return range(start // self.chunk_size, -(-min(stop, self.n_cpgs) // self.chunk_size))
+
+    def _array(self, name: str) -> zarr.Array:
+        if name not in self._arrays:
+            self._arrays[name] = zarr.open_array(zarr_store(self.path), path=name, mode="r", zarr_format=3)
+        return self._arrays[name]
+
+    def _damaged(self, sample: int) -> InputError:
+        name = self.samples["sample"].iloc[sample]
+        return InputError(
+            f"{shown(self.path)} is damaged: data of '{name}' is missing. Copy or ingest it again."
+        )

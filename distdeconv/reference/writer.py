@@ -1,0 +1,158 @@
+"""Write a reference in three phases: declare the arrays, fill them part by part, then sum up and seal."""
+
+import logging
+from dataclasses import replace
+from functools import reduce
+from itertools import islice, pairwise
+from operator import add
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+from upath import UPath
+
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.contig_variables import contig_arrays
+from distdeconv.errors import InputError
+from distdeconv.formats.query import Tally
+from distdeconv.formats.registry import Format
+from distdeconv.genome.builds import check_numbers, merge_ranges
+from distdeconv.genome.index import Contig, CpGIndex
+from distdeconv.options.reading import ReadOptions
+from distdeconv.paths import locate
+from distdeconv.reference.ledger import Entry, Ledger
+from distdeconv.reference.packing import declare_reads, declare_variable
+from distdeconv.reference.parts import Destination, Part, Receipt, ingest_part
+from distdeconv.reference.schema import REFERENCE
+from distdeconv.stores import add_variables, fingerprint, mark_finished, mark_unfinished, remove, zarr_store
+
+log = logging.getLogger(__name__)
+
+_LARGE_MEMBERS = ("reads", "meth", "depth", "position", "masked_cpg")
+
+
+def contents_digest(entries: list[Entry]) -> str:
+    return fingerprint([(entry.key, entry.columns) for entry in entries])
+
+
+class ReferenceWriter:
+    def __init__(self, store: UPath, sites: CpGIndex, ledger: Ledger, is_new: bool) -> None:
+        self.store, self.sites, self.ledger = store, sites, ledger
+        mark_unfinished(store, REFERENCE.attrs())
+        if is_new:
+            Ledger().save(store)
+            for name in _LARGE_MEMBERS:
+                remove(store / name)
+            ledger.keep_sites(store, sites)
+
+    def write(
+        self, entries: list[Entry], sources: dict[str, tuple[UPath, Format | None]], options: ReadOptions
+    ) -> None:
+        self.ledger.assign_rows(self.store, [entry.key for entry in entries])
+        parts = []
+        for row, (entry, (_, token)) in enumerate(zip(entries, self.ledger.rows, strict=True)):
+            source = sources.get(entry.key) or (locate(entry.source[0]), None)
+            reads = declare_reads(self.store, entry.key)
+            parts += [Part(*source, reads, row, token, *span) for span in pairwise(entry.edges)]
+        receipts = iter(map_tasks("ingest", ingest_part, parts, self._destination(len(entries), options)))
+        self._seal(entries, [list(islice(receipts, len(entry.edges) - 1)) for entry in entries])
+
+    def _destination(self, n_samples: int, options: ReadOptions) -> Destination:
+        size = self.ledger.chunk_size
+        meth, depth = self._declare_counts(n_samples, -(-len(self.sites) // size) * size)
+        position = (
+            None if self.sites.positions is None else zarr.open_array(zarr_store(self.store), path="position")
+        )
+        return Destination(
+            self.store, replace(self.sites, positions=None), size, options, meth, depth, position
+        )
+
+    def _declare_counts(self, *shape: int) -> list[zarr.Array]:
+        return [
+            declare_variable(self.store, name, shape, self.ledger.chunk_size) for name in ("meth", "depth")
+        ]
+
+    def _seal(self, entries: list[Entry], receipts: list[list[Receipt]]) -> None:
+        tallies = [reduce(add, (receipt.tally for receipt in parts)) for parts in receipts]
+        chunks = [
+            np.array([row for part in parts for row in part.chunks]).reshape(-1, 6) for parts in receipts
+        ]
+        for entry, tally, table in zip(entries, tallies, chunks, strict=True):
+            _check_sample(entry, tally, table)
+        has_genome = self.sites.positions is not None
+        n_cpgs = len(self.sites) if has_genome else max(int(table[:, 5].max()) for table in chunks)
+        contigs = self.sites.contigs if has_genome else _observed_contigs(entries, tallies)
+        starts = (
+            self.sites.bounds[:-1] if has_genome else [0, *(each.first_number - 1 for each in contigs[1:])]
+        )
+        per_chunk = np.zeros((4, len(entries), -(-n_cpgs // self.ledger.chunk_size)), np.int64)
+        for row, table in enumerate(chunks):
+            per_chunk[:, row, table[:, 0]] = table[:, 1:5].T
+        columns = pd.DataFrame([entry.columns for entry in entries], dtype=object).fillna("")
+        dataset = REFERENCE.dataset(
+            {
+                **_sample_arrays(entries, tallies),
+                **contig_arrays(contigs),
+                **dict(zip(("chunk_rows", "chunk_symbols", "chunk_depth"), per_chunk, strict=False)),
+                "contig_start": starts,
+                "mean_methylation": per_chunk[3].sum(axis=1) / per_chunk[2].sum(axis=1),
+            }
+        )
+        attrs = REFERENCE.attrs(
+            fingerprint=contents_digest(entries),
+            chunk_size=self.ledger.chunk_size,
+            n_cpgs=n_cpgs,
+            has_numbers=self.sites.numbers is not None,
+            exact_contigs=self.sites.complete,
+            genome=self.sites.origin if has_genome else None,
+        )
+        mark_unfinished(self.store, attrs)
+        for member in self.store.iterdir():
+            if member.name not in _LARGE_MEMBERS and member.is_dir():
+                remove(member)
+        self._declare_counts(len(entries), n_cpgs)
+        add_variables(REFERENCE.with_columns(dataset, columns, own=("cell_type", "donor")), self.store)
+        self.ledger.finish(self.store, entries)
+        mark_finished(self.store)
+
+
+def _check_sample(entry: Entry, tally: Tally, chunks: np.ndarray) -> None:
+    dropped = ", ".join(f"{count:,} {reason}" for reason, count in (+tally.dropped).most_common())
+    if not chunks[:, 3].any():
+        raise InputError(
+            f"{entry.source[0]} has no usable reads" + (f" (dropped: {dropped})." if dropped else ".")
+        )
+    if dropped:
+        log.info("%s: of %s reads, dropped %s.", entry.name, f"{tally.seen:,}", dropped)
+
+
+def _observed_contigs(entries: list[Entry], tallies: list[Tally]) -> tuple[Contig, ...]:
+    """Without a genome, the samples can only be checked against each other."""
+    known = replace(CpGIndex.any_numbers(), origin="the samples before it")
+    for entry, tally in zip(entries, tallies, strict=True):
+        check_numbers(entry.source[0], tally.contigs, known)
+        known = replace(known, contigs=merge_ranges(known.contigs + tally.contigs))
+        for before, after in pairwise(known.contigs):
+            if after.first_number < before.end_number:
+                raise InputError(
+                    f"{entry.source[0]}: {before.name} and {after.name} share CpG numbers, which must run "
+                    "through the whole genome. Are the files from one genome build?"
+                )
+    return known.contigs
+
+
+def _sample_arrays(entries: list[Entry], tallies: list[Tally]) -> dict[str, Any]:
+    reasons = sorted({reason for tally in tallies for reason in +tally.dropped})
+    return {
+        "sample": [entry.name for entry in entries],
+        "cell_type": [entry.columns["cell_type"] for entry in entries],
+        "donor": [entry.columns.get("donor") or entry.name for entry in entries],
+        "has_reads": [entry.has_reads for entry in entries],
+        "row": range(len(entries)),
+        "reads_key": [entry.key for entry in entries],
+        "reads_seen": [tally.seen for tally in tallies],
+        "drop_reason": reasons,
+        "dropped": [[tally.dropped[reason] for reason in reasons] for tally in tallies],
+        "conversion_rate": [tally.conversion_rate for tally in tallies],
+    }
