@@ -6,17 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 from upath import UPath
 
-from distdeconv.accelerate import kernel
+from distdeconv.accelerate import inline, kernel
 from distdeconv.errors import InputError
 from distdeconv.formats.streams import inflated
 
 
 @dataclass(frozen=True)
 class BinningIndex:
-    """Each row of `chunks` is (contig, first coordinate, end coordinate, virtual start, virtual stop)."""
+    """Each row of `chunks` is (contig, first coordinate, end coordinate, virtual start, virtual stop).
+
+    `signposts` is the linear index, as rows of (contig, coordinate, virtual offset): no record that reaches
+    the coordinate lies before the offset.
+    """
 
     names: list[str]  # empty for BAM, whose header has them
     chunks: np.ndarray
+    signposts: np.ndarray
 
     @property
     def last_offset(self) -> int:
@@ -70,25 +75,32 @@ def _parse(data: bytes) -> BinningIndex:
         raise ValueError("impossible header")
     words = np.frombuffer(data, "<u4", (len(data) - at) // 4, at).astype(np.int64)
     chunks = np.empty((len(words) // 4, 5), np.int64)
-    n_chunks = _read_bins(words, n_contigs, magic == b"CSI\1", shift, depth, chunks)
+    signposts = np.empty((len(words) // 2, 3), np.int64)
+    n_chunks, n_signposts = _read_bins(words, n_contigs, magic == b"CSI\1", shift, depth, chunks, signposts)
     if n_chunks < 0:
         raise ValueError("truncated")
-    return BinningIndex(tabix[28:].decode().split("\0")[:-1], chunks[:n_chunks])
+    return BinningIndex(tabix[28:].decode().split("\0")[:-1], chunks[:n_chunks], signposts[:n_signposts])
 
 
 @kernel
 def _read_bins(
-    words: np.ndarray, n_contigs: int, is_csi: bool, shift: int, depth: int, out: np.ndarray
-) -> int:
-    at = n_chunks = 0
+    words: np.ndarray,
+    n_contigs: int,
+    is_csi: bool,
+    shift: int,
+    depth: int,
+    out: np.ndarray,
+    signposts: np.ndarray,
+) -> tuple[int, int]:
+    at = n_chunks = n_signposts = 0
     for contig in range(n_contigs):
         if at >= len(words):
-            return -1
+            return -1, -1
         at += 1
         for _ in range(words[at - 1]):
             first_chunk = at + (4 if is_csi else 2)
             if first_chunk > len(words) or first_chunk + 4 * words[first_chunk - 1] > len(words):
-                return -1
+                return -1, -1
             place, level = words[at], 0
             while level <= depth and place >= 8**level:
                 place, level = place - 8**level, level + 1
@@ -96,6 +108,10 @@ def _read_bins(
             if level > depth:  # the pseudo-bin of statistics
                 continue
             width = 1 << (shift + 3 * (depth - level))
+            if is_csi:
+                n_signposts = _add_signpost(
+                    signposts, n_signposts, contig, place * width, words, first_chunk - 3
+                )
             for chunk in range(first_chunk, at, 4):
                 out[n_chunks, 0], out[n_chunks, 1], out[n_chunks, 2] = (
                     contig,
@@ -106,7 +122,17 @@ def _read_bins(
                 out[n_chunks, 4] = words[chunk + 2] + (words[chunk + 3] << 32)
                 n_chunks += 1
         if not is_csi:
-            if at >= len(words):
-                return -1
+            if at >= len(words) or at + 2 * words[at] >= len(words):
+                return -1, -1
+            for window in range(words[at]):
+                n_signposts = _add_signpost(
+                    signposts, n_signposts, contig, window << shift, words, at + 1 + 2 * window
+                )
             at += 1 + 2 * words[at]
-    return n_chunks
+    return n_chunks, n_signposts
+
+
+@inline
+def _add_signpost(out: np.ndarray, row: int, contig: int, coordinate: int, words: np.ndarray, at: int) -> int:
+    out[row, 0], out[row, 1], out[row, 2] = contig, coordinate, words[at] + (words[at + 1] << 32)
+    return row + 1

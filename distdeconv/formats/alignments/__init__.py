@@ -1,0 +1,1 @@
+"""BAM, CRAM and SAM. CRAM and SAM are decoded to BAM records, so that one kernel reads all three."""

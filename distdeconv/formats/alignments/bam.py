@@ -1,0 +1,120 @@
+"""The records of a BAM file: all of them, or those near given places if its index is sound."""
+
+import logging
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import IO, Any
+
+import numpy as np
+from upath import UPath
+
+from distdeconv.errors import InputError
+from distdeconv.formats import bgzf
+from distdeconv.formats.alignments.header import Header, split_header
+from distdeconv.formats.alignments.records import UNPLACED, whole_records
+from distdeconv.formats.binning import BinningIndex, find_index
+from distdeconv.paths import identity, open_bytes, shown
+
+log = logging.getLogger(__name__)
+
+_PROBES = 16
+
+
+@contextmanager
+def inflating(path: UPath, batch_bytes: int) -> Iterator[Iterator[bytes]]:
+    with open_bytes(path) as stream:
+        bgzf.check_ending(stream, shown(path))
+        yield bgzf.inflate_range(stream, shown(path), batch_bytes=batch_bytes)
+
+
+def find_signposts(path: UPath) -> np.ndarray | None:
+    """Ascending places, and for each a virtual offset before which no record reaches it: (2, signpost)."""
+    return _sound_signposts(path, tuple(identity(path)))
+
+
+def records_near(path: UPath, signposts: np.ndarray, places: np.ndarray) -> Iterator[bytes]:
+    """Batches of whole records, which hold once each record that overlaps these (start, stop) places."""
+    batch: list[bytes] = []
+    size = 0
+    with open_bytes(path) as stream:
+        for data in _walk(stream, shown(path), signposts, places):
+            batch.append(data)
+            size += len(data)
+            if size >= bgzf.BATCH_BYTES:
+                yield b"".join(batch)
+                batch, size = [], 0
+    yield b"".join(batch)
+
+
+def _walk(stream: IO[bytes], source: str, signposts: np.ndarray, places: np.ndarray) -> Iterator[bytes]:
+    """Jumps by the index, and stops by the records, which place the end far more finely."""
+    offsets = signposts[1, np.searchsorted(signposts[0], places[:, 0], side="right") - 1]
+    is_last = np.diff(offsets, append=-1) != 0
+    blocks, reached = None, -1
+    for offset, stop in zip(offsets[is_last].tolist(), places[is_last, 1].tolist(), strict=True):
+        if reached >= stop:
+            continue
+        if blocks is None or offset // bgzf.MAX_BLOCK_BYTES >= stream.tell():
+            blocks = whole_records(bgzf.inflate_range(stream, source, offset, batch_bytes=1), source)
+        for data, reached in blocks:
+            yield data
+            if reached >= stop:
+                break
+
+
+@lru_cache(maxsize=16)
+def _sound_signposts(path: UPath, version: tuple[Any, ...]) -> np.ndarray | None:
+    """Clocks cannot tell a stale index, as copying resets them; the file's contents can."""
+    with inflating(path, 1) as batches:
+        header, _ = split_header(batches, shown(path))
+    is_stale = False
+    for stem, ending in ((path, ".bai"), (path, ".csi"), (path.with_suffix(""), ".bai")):
+        index = find_index(stem, (ending,))
+        if index is not None and len(index.chunks):
+            if _fits(path, header, index):
+                return _signposts(index)
+            is_stale = True
+    if is_stale:
+        log.warning("%s: its index does not fit it, so all of it is read. Run samtools index.", shown(path))
+    return None
+
+
+def _fits(path: UPath, header: Header, index: BinningIndex) -> bool:
+    chunks = index.chunks[np.argsort(index.chunks[:, 3])]
+    if (np.diff(chunks[:, 0]) < 0).any() or chunks[0, 3] < 0:
+        return False
+    with open_bytes(path) as stream:
+        try:
+            if index.last_offset // bgzf.MAX_BLOCK_BYTES > stream.seek(0, 2) - len(bgzf.EOF_BLOCK):
+                return False
+            if _record_at(stream, index.last_offset) not in (None, (-1, -1)):
+                return False
+            for contig, low, high, offset, _ in chunks[np.linspace(0, len(chunks) - 1, _PROBES).astype(int)]:
+                found = _record_at(stream, offset)
+                if found is None or found[0] != contig or not low <= found[1] < high:
+                    return False
+            return sum(map(len, bgzf.inflate_range(stream, "", 0, chunks[0, 3]))) == header.n_bytes
+        except InputError:
+            return False
+
+
+def _record_at(stream: IO[bytes], offset: int) -> tuple[int, int] | None:
+    """The contig and position of the record at a virtual offset, or None at the end of the file."""
+    data = b""
+    for batch in bgzf.inflate_range(stream, "", offset, batch_bytes=1):
+        data += batch
+        if len(data) >= 12:
+            return struct.unpack_from("<2i", data, 4)
+    return None
+
+
+def _signposts(index: BinningIndex) -> np.ndarray:
+    chunks = index.chunks[np.argsort(index.chunks[:, 3])]
+    openings = chunks[np.unique(chunks[:, 0], return_index=True)[1]]
+    contigs, coordinates, offsets = index.signposts.T
+    places = np.concatenate([[0], openings[:, 0] << 32, (contigs << 32) + coordinates, [UNPLACED]])
+    offsets = np.concatenate([chunks[:1, 3], openings[:, 3], offsets, [index.last_offset]])
+    order = np.argsort(places, kind="stable")
+    return np.array([places[order], np.maximum.accumulate(offsets[order])])

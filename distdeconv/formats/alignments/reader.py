@@ -1,0 +1,142 @@
+"""Fragments from aligned reads."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from math import ceil
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from distdeconv.errors import InputError
+from distdeconv.formats.alignments import bam, calls
+from distdeconv.formats.alignments.chemistry import Evidence, Survey, survey
+from distdeconv.formats.alignments.header import Header, contig_table, is_whole_genome, wanted_places
+from distdeconv.formats.alignments.mates import MAX_MATE_DISTANCE, Reads
+from distdeconv.formats.alignments.modifications import CERTAIN
+from distdeconv.formats.alignments.records import UNPLACED, name_of
+from distdeconv.formats.alignments.sources import Source
+from distdeconv.formats.query import Query, Tally
+from distdeconv.fragments import Fragments
+from distdeconv.genome.builds import wrong_build
+from distdeconv.genome.index import Contig
+from distdeconv.limits import MAX_CPG_NUMBER
+from distdeconv.options.reading import ReadOptions
+from distdeconv.paths import identity, locate, shown
+
+_SMALL_FILE_BYTES = 2**24  # read whole in half a second
+_GLANCE_BYTES = 2**16
+_OFF_THE_SITES = ("no_cpg", "unknown_contig", "outside_genome")
+
+
+def extent(path: UPath) -> range | None:
+    """All CpG numbers, if the file is large and a part of it can be found without reading the rest."""
+    source = Source.at(path)
+    if identity(path)[1] < _SMALL_FILE_BYTES or source.kind == "sam":
+        return None
+    if source.kind == "bam":
+        has_parts = bam.find_signposts(path) is not None
+    else:
+        with source.opened(1, np.zeros((0, 2), np.int64)) as (header, _):
+            has_parts = header.is_sorted
+    return range(1, MAX_CPG_NUMBER) if has_parts else None
+
+
+def inspect(path: UPath, query: Query) -> None:
+    """Raises what the header, the end marker and the first records reveal."""
+    reading = _Reading(path, query)
+    with reading.source.opened(_GLANCE_BYTES) as (_, batches):
+        for _ in reading.fragments(data for data, _ in zip(batches, range(4), strict=False)):
+            pass
+    reading.check_converted(is_whole=False)
+
+
+def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
+    reading = _Reading(path, query)
+    yield from reading.fragments(reading.source.records(wanted_places(reading.contigs, query)))
+    reading.check_converted(is_whole=query.span in (None, (0, len(query.sites))))
+    fates = dict(zip(calls.FATES, reading.counters.tolist(), strict=False))
+    tally.seen += sum(fates.values())
+    not_refused = ("used",) if is_whole_genome(query.sites) else ("used", *_OFF_THE_SITES)
+    tally.dropped.update({fate: count for fate, count in fates.items() if count and fate not in not_refused})
+    tally.other_c += int(reading.counters[calls.OTHER_C])
+    tally.other_c_converted += int(reading.counters[calls.OTHER_C_CONVERTED])
+
+
+class _Reading:
+    """One pass over records of a file."""
+
+    def __init__(self, path: UPath, query: Query) -> None:
+        if query.sites.positions is None:
+            raise InputError(
+                f"{shown(path)} places reads by position, and the positions of the CpGs are not known. Give --genome."
+            )
+        self.query, self.name = query, shown(path)
+        genome = locate(query.options.genome) if query.options.genome else None
+        self.source, self.header, found = _first_look(path, genome, tuple(identity(path)))
+        self.contigs = contig_table(self.header, query, self.name)
+        self.rules = _rules(self.header, found, query.options, self.name)
+        self.counters = np.zeros(calls.N_COUNTERS, np.int64)
+        self.evidence = Evidence()
+
+    def fragments(self, batches: Iterable[bytes]) -> Iterator[Fragments]:
+        positions = np.require(self.query.sites.positions, np.int32, "C").view()
+        positions.flags.writeable = False  # one signature, wherever they come from
+        reads, scratch = Reads.empty(), np.empty((2, 0), np.int32)
+        for data in batches:
+            if self.rules.chemistry == calls.TAGGED and len(data) > scratch.shape[1]:
+                scratch = np.empty((2, 2 * len(data)), np.int32)
+            array, at, status = np.frombuffer(bytes(data), np.uint8), 0, calls.FULL
+            while status == calls.FULL:
+                at, status = calls.call_records(
+                    array,
+                    at,
+                    self.contigs,
+                    positions,
+                    self.rules,
+                    reads,
+                    self.counters,
+                    self.evidence.latest,
+                    scratch,
+                )
+                self._check(data, at, status)
+                if status == calls.FULL:
+                    is_in_order = self.header.is_sorted and not self.counters[calls.DISORDER]
+                    passed = int(self.counters[calls.LAST_PLACE]) - MAX_MATE_DISTANCE
+                    finished, reads = reads.join(passed if is_in_order else 0)
+                    yield finished
+        yield reads.join(UNPLACED + 1)[0]
+
+    def check_converted(self, is_whole: bool) -> None:
+        if self.rules.chemistry == calls.INVERTED and self.query.options.chemistry == "auto":
+            self.evidence.check_converted(self.name, is_whole)
+
+    def _check(self, data: bytes, at: int, status: int) -> None:
+        if status == calls.DAMAGED:
+            raise InputError(
+                f"{self.name} is damaged: the parts of record {name_of(data, at)!r} do not add up."
+            )
+        self.evidence.collect()
+        if cause := self.evidence.against_build():
+            raise wrong_build(
+                self.name, cause, map(Contig, self.header.names, self.header.lengths), self.query.sites
+            )
+
+
+@lru_cache(maxsize=16)
+def _first_look(path: UPath, genome: UPath | None, version: tuple[Any, ...]) -> tuple[Source, Header, Survey]:
+    source = Source.at(path, genome)
+    with source.opened(_GLANCE_BYTES) as (header, batches):
+        return source, header, survey(batches)
+
+
+def _rules(header: Header, found: Survey, options: ReadOptions, source: str) -> calls.Rules:
+    values = {
+        **dict(options),
+        "chemistry": found.chemistry(options.chemistry, source),
+        "is_directional": found.is_directional,
+        "is_sorted": header.is_sorted,
+        "least_score": ceil(options.min_probability * CERTAIN),
+        "counts_h": options.hydroxymethyl == "methylated",
+    }
+    return calls.Rules(*(int(values[name]) for name in calls.Rules._fields))

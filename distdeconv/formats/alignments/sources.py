@@ -1,0 +1,74 @@
+"""One way to the records of a BAM, CRAM or SAM file, whatever its name ends with."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from upath import UPath
+
+from distdeconv.errors import InputError
+from distdeconv.formats import bgzf
+from distdeconv.formats.alignments import bam, cram
+from distdeconv.formats.alignments.decoding import decoding
+from distdeconv.formats.alignments.header import Header, split_header
+from distdeconv.formats.alignments.records import whole_records
+from distdeconv.formats.streams import inflated
+from distdeconv.paths import open_bytes, shown
+
+
+@dataclass(frozen=True)
+class Source:
+    path: UPath
+    kind: str  # bam, cram or sam
+    genome: UPath | None
+
+    @classmethod
+    def at(cls, path: UPath, genome: UPath | None = None) -> "Source":
+        with open_bytes(path) as stream:
+            head = stream.read(bgzf.HEADER_BYTES)
+            if head.startswith(cram.MAGIC):
+                return cls(path, "cram", genome)
+            if bgzf.is_bgzf(head):
+                head = next(bgzf.inflate_range(stream, shown(path), batch_bytes=1), b"")
+                if head.startswith(b"BAM"):
+                    return cls(path, "bam", None)
+        if not next(inflated(path), b"").startswith(b"@"):
+            raise InputError(f"{shown(path)} is not a BAM or CRAM file, nor a SAM file with a header.")
+        return cls(path, "sam", None)
+
+    @contextmanager
+    def opened(
+        self, batch_bytes: int, places: np.ndarray | None = None
+    ) -> Iterator[tuple[Header, Iterator[bytes]]]:
+        """The header, and batches of whole records. Of a CRAM file, only those around any `places`."""
+        with self._inflating(batch_bytes, places) as batches:
+            header, rest = split_header(batches, shown(self.path))
+            yield header, (data for data, _ in whole_records(rest, shown(self.path)))
+
+    def records(self, places: np.ndarray | None) -> Iterator[bytes]:
+        """At least the records that overlap these ascending (start, stop) places; all, with None."""
+        if (
+            places is not None
+            and self.kind == "bam"
+            and (signposts := bam.find_signposts(self.path)) is not None
+        ):
+            yield from bam.records_near(self.path, signposts, places)
+            return
+        with self.opened(bgzf.BATCH_BYTES, places) as (_, batches):
+            yield from batches
+
+    def _inflating(
+        self, batch_bytes: int, places: np.ndarray | None
+    ) -> AbstractContextManager[Iterator[bytes]]:
+        if self.kind == "bam":
+            return bam.inflating(self.path, batch_bytes)
+        contents = cram.contents(self.path, places) if self.kind == "cram" else self._sam_text()
+        return decoding(contents, shown(self.path), self.genome, batch_bytes)
+
+    def _sam_text(self) -> Iterator[bytes]:
+        batch = b""
+        for batch in inflated(self.path):
+            yield batch
+        if not batch.endswith(b"\n"):
+            raise InputError(f"{shown(self.path)} is truncated: its last line has no end. Copy it again.")
