@@ -7,7 +7,7 @@ import pandas as pd
 
 from distdeconv.errors import InputError
 from distdeconv.genome.builds import check_numbers, merge_ranges, wrong_build
-from distdeconv.genome.index import Contig, CpGIndex
+from distdeconv.genome.index import Contig, CpGIndex, contig_key
 from distdeconv.paths import PathLike, locate
 from distdeconv.tables import MISSING, Start, Table, column_key, read_table
 
@@ -26,7 +26,11 @@ _NAMES = {
 
 def starts_regions(cells: list[str]) -> Start:
     keys = set(map(column_key, cells))
-    if len(cells) >= 3 and keys & set(_NAMES["chr"]) and keys & {"start", "chromstart", "startcpg", "end"}:
+    if (
+        len(cells) >= 3
+        and keys & set(_NAMES["chr"])
+        and keys & {"start", "chromstart", "startcpg", "end", "cpg"}
+    ):
         return "header"
     return (
         "data" if len(cells) >= 3 and all(re.fullmatch(r"\d+(\.0*)?", cell) for cell in cells[1:3]) else None
@@ -59,6 +63,8 @@ def regions_of(table: Table) -> pd.DataFrame:
             if start in where
             else np.full((len(regions), 2), np.nan)
         )
+        if start in where and where[start] == where[end]:
+            values[:, 1] += 1
         known = ~np.isnan(values).any(axis=1) & (values != UNKNOWN).any(axis=1)
         lowest = int(start == "startCpG")
         valid = (values[:, 0] >= lowest) & (values[:, 0] <= values[:, 1]) & (values[:, 1] < 2**40)
@@ -84,6 +90,8 @@ def regions_of(table: Table) -> pd.DataFrame:
 
 def _named(table: Table) -> dict[str, int]:
     where = {name: column for name, aliases in _NAMES.items() if (column := table.find(*aliases)) is not None}
+    if where.keys() <= {"chr", "target"} and (cpg := table.find("cpg")) is not None:
+        return {**where, "chr": table.require(*_NAMES["chr"]), "startCpG": cpg, "endCpG": cpg}
     numbered = "startCpG" in where or "endCpG" in where
     placed = "start" in where or "end" in where or not numbered
     for name in ("chr", *(("start", "end") * placed), *(("startCpG", "endCpG") * numbered)):
@@ -129,7 +137,9 @@ def place_regions(regions: pd.DataFrame, sites: CpGIndex) -> tuple[np.ndarray, n
     by_number = (regions["startCpG"].to_numpy() != UNKNOWN) & (sites.numbers is not None)
     has_position = regions["start"].to_numpy() != UNKNOWN
     if sites.positions is not None:
-        bases = regions[["start", "end"]].to_numpy()
+        bases = regions[["start", "end"]].to_numpy(copy=True)
+        # Beside CpG numbers, `start` may be 1-based. If it is not, the base before a C starts no CpG anyway.
+        bases[:, 0] -= regions["startCpG"].to_numpy() != UNKNOWN
         for name, rows in regions.groupby("chr", sort=False).indices.items():
             if (contig := sites.find_contig(str(name))) >= 0:
                 placed[rows] = sites.sites_from_position(contig, bases[rows])
@@ -164,6 +174,19 @@ def describe_sites(starts: np.ndarray, ends: np.ndarray, sites: CpGIndex) -> pd.
     if sites.numbers is not None:
         regions["startCpG"], regions["endCpG"] = sites.numbers_of(starts), sites.numbers_of(ends - 1) + 1
     return regions
+
+
+def match_regions(wanted: pd.DataFrame, among: pd.DataFrame) -> np.ndarray:
+    """For each wanted region, the first row of `among` with the same coordinates, or -1."""
+    rows = np.full(len(wanted), -1)
+    for start, end in (("start", "end"), ("startCpG", "endCpG")):
+        ours, theirs = (
+            zip(map(contig_key, each["chr"]), each[start].tolist(), each[end].tolist(), strict=True)
+            for each in (wanted, among)
+        )
+        known = {key: row for row, key in reversed(list(enumerate(theirs))) if key[1] != UNKNOWN}
+        rows = np.where(rows < 0, [known.get(key, -1) for key in ours], rows)
+    return rows
 
 
 def ragged_range(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

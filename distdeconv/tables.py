@@ -35,6 +35,7 @@ class Table:
     header: list[str]  # empty if the file has none; it may be shorter than the rows
     cells: pd.DataFrame
     separator: str
+    short_row: int | None = None  # the first with fewer cells than most rows have
 
     def find(self, *names: str) -> int | None:
         """The first column that has one of these names."""
@@ -51,6 +52,11 @@ class Table:
             raise InputError(f"{self.source}: no column '{name}'. {hint}")
         return column
 
+    def require_full_rows(self) -> None:
+        """In a table of numbers, a short row is a file cut off, not a run of missing values."""
+        if self.short_row is not None:
+            raise self.error(self.short_row, "fewer cells than the other rows. Is the file truncated?")
+
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.source}, line {self.cells.index[row]}: {cause}")
 
@@ -60,7 +66,10 @@ class Table:
 
     def numbers(self, columns: Iterable[int]) -> np.ndarray:
         """(row, column) as floats, with NaN for missing values."""
-        block = self.cells[list(columns)]
+        columns = list(columns)
+        if len(set(columns)) < len(columns):
+            return np.hstack([self.numbers([column]) for column in columns])
+        block = self.cells[columns]
         mended = {
             column: self._mend(column) for column, kind in block.dtypes.items() if kind.kind not in "iuf"
         }
@@ -113,7 +122,9 @@ def read_table(
                 while header and not header[-1]:
                     header.pop()
                 body = _read_body(source, lines, number + bool(header), separator, header, text_columns)
-                return Table(source, header, body, separator)
+                widths = np.array([lines[at - 1].count(separator) for at in body.index])
+                short = np.flatnonzero((widths < np.median(widths)) & body.iloc[:, -1].isna())
+                return Table(source, header, body, separator, int(short[0]) if len(short) else None)
     raise InputError(f"{source}: found no {expected}." if any(lines) else f"{source} is empty.")
 
 
@@ -189,18 +200,20 @@ def as_cell(text: object) -> object:
     return f"'{text}" if is_formula else text
 
 
-def write_table(table: pd.DataFrame, path: UPath, float_format: str = "%.10g") -> None:
-    """TSV, or CSV if the name ends in `.csv`; missing values are `NA`."""
+def table_text(table: pd.DataFrame, separator: str, float_format: str = "%.10g") -> str:
     safe = table.set_axis([as_cell(name) for name in table.columns], axis=1)
     for at, kind in enumerate(safe.dtypes):
         if kind.kind not in "iufb":
             safe.isetitem(at, safe.iloc[:, at].map(as_cell))
-    separator = "," if path.suffix.lower() == ".csv" else "\t"
-    text = safe.to_csv(
-        sep=separator, index=False, na_rep="NA", float_format=float_format, lineterminator="\n"
+    return str(
+        safe.to_csv(sep=separator, index=False, na_rep="NA", float_format=float_format, lineterminator="\n")
     )
+
+
+def write_table(table: pd.DataFrame, path: UPath, float_format: str = "%.10g") -> None:
+    """TSV, or CSV if the name ends in `.csv`; missing values are `NA`."""
     with replacing(path) as stream:
-        stream.write(text.encode())
+        stream.write(table_text(table, "," if path.suffix.lower() == ".csv" else "\t", float_format).encode())
 
 
 def has_columns(cells: Sequence[str], *names: str) -> bool:

@@ -37,14 +37,17 @@ class Options(BaseModel):
         return self.model_dump(mode="json", include=set(kind.model_fields))
 
 
-class ComputeOptions(Options):
+class StorageOptions(Options):
+    storage_options: dict[str, Any] = Field(
+        {}, exclude=True, repr=False, description="fsspec settings for URLs, as KEY=VALUE."
+    )
+
+
+class ComputeOptions(StorageOptions):
     """Where the work runs. These never change a result, and are never recorded."""
 
     workers: int | None = Field(None, ge=1, description="Cores to use on this machine.  [default: all]")
     scheduler: str | None = Field(None, exclude=True, description="Address of a running Dask scheduler.")
-    storage_options: dict[str, Any] = Field(
-        {}, exclude=True, repr=False, description="fsspec settings for URLs, as KEY=VALUE."
-    )
     overwrite: bool = Field(False, description="Replace earlier output even if data in it would be lost.")
 
     def parameters(self) -> dict[str, Any]:

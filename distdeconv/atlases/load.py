@@ -1,0 +1,70 @@
+"""Whatever a user gives as `--atlas`, as one Dataset in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from distdeconv.atlases.layout import regions_of_atlas, site_arrays, take_markers
+from distdeconv.atlases.published import import_atlas
+from distdeconv.atlases.schema import ATLAS
+from distdeconv.atlases.wide_tables import Counts, read_wide_table
+from distdeconv.contig_variables import contigs_of
+from distdeconv.errors import InputError, UsageError
+from distdeconv.genome.builds import check_lengths, wrong_build
+from distdeconv.genome.index import CpGIndex
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.regions import match_regions, place_regions, read_regions
+from distdeconv.stores import open_store
+
+AtlasSource = PathLike | xr.Dataset | Counts
+
+
+def load_atlas(
+    source: AtlasSource | Sequence[AtlasSource],
+    markers: PathLike | pd.DataFrame | None = None,
+    genome: CpGIndex | None = None,
+) -> xr.Dataset:
+    """A store, a Dataset, or one or more published tables; cut down to `markers` if those are given."""
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    regions = None if markers is None else read_regions(markers)
+    if not any(_is_store(each) for each in sources):
+        tables = [each if isinstance(each, Counts) else read_wide_table(locate(each)) for each in sources]
+        return import_atlas(tables, regions, genome)
+    if len(sources) > 1:
+        raise UsageError("an atlas store holds all that the models need. Give it as the only --atlas.")
+    atlas = open_store(sources[0], "atlas").compute()
+    if "location" in atlas.encoding:
+        atlas.encoding["name"] = shown(atlas.encoding["location"])
+    if regions is not None:
+        rows = match_regions(regions, regions_of_atlas(atlas))
+        for row in np.flatnonzero(rows < 0)[:1]:
+            raise InputError(
+                f"{regions.attrs['source']}, line {regions.index[row]}: the atlas has no such marker."
+            )
+        atlas = take_markers(atlas, np.unique(rows))
+    return atlas if genome is None else _on_genome(atlas, genome)
+
+
+def _is_store(source: AtlasSource) -> bool:
+    if isinstance(source, xr.Dataset | Counts):
+        return isinstance(source, xr.Dataset)
+    return locate(source).suffix == ".zarr" or locate(source).is_dir()
+
+
+def _on_genome(atlas: xr.Dataset, genome: CpGIndex) -> xr.Dataset:
+    """Adds the positions or numbers that the atlas lacks, after checking that it is of this genome."""
+    regions = regions_of_atlas(atlas)
+    check_lengths(
+        regions.attrs["source"], {each.name: each.length for each in contigs_of(atlas) if each.length}, genome
+    )
+    if "position" in atlas.variables and ("number" in atlas.variables or genome.numbers is None):
+        return atlas
+    arrays = site_arrays(regions, *place_regions(regions, genome), genome)
+    if atlas["n_cpgs"].any() and not np.array_equal(arrays["n_cpgs"], atlas["n_cpgs"].values):
+        raise wrong_build(regions.attrs["source"], "its markers hold other CpGs", contigs_of(atlas), genome)
+    if "masked" in atlas.variables:
+        arrays["masked"] = atlas["masked"].values
+    located = atlas.drop_dims("contig").assign_coords(ATLAS.dataset(arrays).coords)
+    return located.assign_attrs(exact_contigs=genome.complete)

@@ -1,0 +1,102 @@
+"""A model's outcomes over a cohort as one labelled Dataset."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from distdeconv.cohort.analysis import Outcome
+from distdeconv.cohort.schema import ESTIMATES, RESULT
+from distdeconv.models.base import Estimate
+
+UNEXPLAINED = "unknown"
+_ALWAYS = ("reads_used", "markers_covered", "iterations", "unexplained")
+
+
+def build_result(
+    atlas: xr.Dataset,
+    columns: pd.DataFrame,
+    outcomes: list[Outcome],
+    estimates: list[Estimate | str],
+    more: dict[str, Any],
+    **attrs: Any,
+) -> xr.Dataset:
+    """A string in `estimates` is why that sample failed. `more` holds further variables of the schema."""
+    arrays = {**_quality(outcomes, estimates), **_fitted(estimates, atlas.sizes["cell_type"]), **more}
+    cell_types, proportion = atlas["cell_type"].values.tolist(), arrays["proportion"]
+    if "marker_meth" in atlas and any(outcome.marker_methylation is not None for outcome in outcomes):
+        arrays |= _residuals(atlas, outcomes, proportion[:, : len(cell_types)])
+    learned = [f"{UNEXPLAINED}{number + 1}" for number in range(proportion.shape[1] - len(cell_types))]
+    rest = 1 - proportion.sum(axis=1)
+    if (rest > 1e-9).any():
+        arrays["proportion"], learned = (
+            np.column_stack([proportion, rest * (rest > 1e-9)]),
+            [*learned, UNEXPLAINED],
+        )
+    added = [name + "_learned" * (name in cell_types) for name in learned]
+    if "unknown_profile" in arrays:
+        arrays["unknown"] = added
+    for name in ESTIMATES.keys() & arrays.keys():
+        missing = len(cell_types) + len(added) - arrays[name].shape[1]
+        arrays[name] = np.pad(arrays[name], ((0, 0), (0, missing)), constant_values=np.nan)
+    labels = {"sample": columns["sample"], "cell_type": cell_types + added}
+    ordered = {
+        name: values for name in RESULT.variables if (values := (arrays | labels).get(name)) is not None
+    }
+    return RESULT.with_columns(RESULT.dataset(ordered, **attrs), columns)
+
+
+def _fitted(estimates: list[Estimate | str], n_types: int) -> dict[str, np.ndarray]:
+    """NaN wherever a sample has no such value."""
+    arrays = {name: np.full(len(estimates), np.nan) for name in _ALWAYS}
+    for row, estimate in enumerate(estimates):
+        if isinstance(estimate, str):
+            continue
+        values = {
+            "reads_used": estimate.reads_used,
+            "markers_covered": estimate.markers_covered,
+            **estimate.more,
+        }
+        for name, value in {"proportion": estimate.proportions, **values}.items():
+            if name not in arrays:
+                arrays[name] = np.full((len(estimates), *np.shape(value)), np.nan)
+            arrays[name][row] = value
+    return {"proportion": np.full((len(estimates), n_types), np.nan), **arrays}
+
+
+def _quality(outcomes: list[Outcome], estimates: list[Estimate | str]) -> dict[str, Any]:
+    tallies = [outcome.tally for outcome in outcomes]
+    reasons = sorted({reason for tally in tallies for reason in +tally.dropped})
+    verdicts = [_verdict(estimate) for estimate in estimates]
+    return {
+        "status": [status for status, _ in verdicts],
+        "reason": [reason for _, reason in verdicts],
+        "converged": [not isinstance(estimate, str) and estimate.converged for estimate in estimates],
+        "reads_seen": [tally.seen or np.nan for tally in tallies],
+        "reads_dropped": [tally.dropped.total() for tally in tallies],
+        "drop_reason": reasons,
+        "dropped": [[tally.dropped[reason] for reason in reasons] for tally in tallies],
+        "conversion_rate": [tally.conversion_rate for tally in tallies],
+        "mean_methylation": [outcome.mean_methylation for outcome in outcomes],
+    }
+
+
+def _verdict(estimate: Estimate | str) -> tuple[str, str]:
+    if isinstance(estimate, str):
+        return "failed", " ".join(estimate.split())
+    doubts = [
+        estimate.poor_fit,
+        "" if estimate.converged else "the fit did not converge; raise --max-iterations",
+    ]
+    return "poor_fit" if any(doubts) else "ok", "; ".join(filter(None, doubts))
+
+
+def _residuals(atlas: xr.Dataset, outcomes: list[Outcome], known: np.ndarray) -> dict[str, Any]:
+    depth = atlas["marker_depth"].values
+    means = atlas["marker_meth"].values / np.where(depth > 0, depth, np.nan)
+    total = known.sum(axis=1, keepdims=True)
+    residual = -(known / np.where(total > 0, total, np.nan)).astype(np.float32) @ means.astype(np.float32)
+    for row, outcome in zip(residual, outcomes, strict=True):
+        row += np.nan if outcome.marker_methylation is None else outcome.marker_methylation
+    return {"residual": residual, "marker": atlas["marker"].values, "target": atlas["target"].values}

@@ -1,0 +1,163 @@
+"""The samples of a cohort: from sheets, from bare files, or from the columns of count tables."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from upath import UPath
+
+from distdeconv.atlases import wide_tables as wide
+from distdeconv.atlases.layout import Panel, atlas_name, regions_of_atlas, sum_per_marker
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import InputError, UsageError
+from distdeconv.formats.registry import Format, detect, is_sample_file, sample_name
+from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS, Form, Observed
+from distdeconv.options.reading import ReadOptions
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.regions import match_regions, place_regions, ragged_range, region_text_columns, starts_regions
+from distdeconv.sheets import Sheet, read_sheet, starts_sheet
+from distdeconv.tables import read_table
+
+log = logging.getLogger(__name__)
+
+SampleSource = PathLike | pd.DataFrame
+_FILES_PER_TASK = 64
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Has either a file to read or counts that are read already, unless it has `failure`."""
+
+    name: str
+    path: UPath | None = None
+    file_format: Format | None = None
+    observed: Observed | None = None
+    failure: str = ""
+
+    @property
+    def forms(self) -> frozenset[Form]:
+        if self.file_format:
+            return FROM_READS if self.file_format.has_reads else FROM_CPG_COUNTS
+        return self.observed.forms if self.observed else frozenset()
+
+
+@dataclass
+class Inputs:
+    """`reference` is the atlas that a combined table brings along."""
+
+    parts: list[Sheet | wide.Counts] = field(default_factory=list)
+    reference: wide.Counts | None = None
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        frames = [
+            part.columns if isinstance(part, Sheet) else pd.DataFrame({"sample": part.names})
+            for part in self.parts
+        ]
+        return pd.concat(frames, ignore_index=True).fillna("")
+
+
+def read_inputs(sources: SampleSource | Sequence[SampleSource], binned: bool | None) -> Inputs:
+    inputs, listed = Inputs(), list(sources) if isinstance(sources, list | tuple) else [sources]
+    if not listed:
+        raise UsageError("give a sample sheet, a count table, or sample files.")
+    for source in listed:
+        if isinstance(source, pd.DataFrame):
+            inputs.parts.append(read_sheet(source))
+        elif _is_sample(path := locate(source), is_alone=len(listed) == 1):
+            inputs.parts.append(Sheet(shown(path), pd.DataFrame({"sample": [sample_name(path)]}), [path]))
+        else:
+            _add_table(inputs, path, binned)
+    name, times = Counter(inputs.columns["sample"]).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"two samples are named '{name}'. List them in a sheet, under different names.")
+    return inputs
+
+
+def _is_sample(path: UPath, is_alone: bool) -> bool:
+    """One missing file among several is a failed sample; alone, it is more likely a mistyped sheet."""
+    return is_sample_file(path) if path.is_file() else not is_alone
+
+
+def _add_table(inputs: Inputs, path: UPath, binned: bool | None) -> None:
+    table = read_table(
+        path,
+        lambda cells: starts_sheet(cells) or starts_regions(cells),
+        "sample sheet (columns 'sample' and 'path'), count table, or known format of sample",
+        lambda header, width: range(width) if starts_sheet(header) else region_text_columns(header, width),
+    )
+    if starts_sheet(table.header):
+        inputs.parts.append(read_sheet(path))
+        return
+    samples, *reference = wide.read_counts(table, binned)
+    if reference and inputs.reference:
+        raise UsageError(f"{table.source} is a second table with its own reference. Give one at a time.")
+    inputs.parts.append(samples)
+    inputs.reference = inputs.reference or next(iter(reference), None)
+
+
+def resolve_samples(inputs: Inputs, atlas: xr.Dataset, options: ReadOptions) -> list[Sample]:
+    """In the order of `inputs.columns`."""
+    files = [
+        pair
+        for part in inputs.parts
+        if isinstance(part, Sheet)
+        for pair in zip(part.names, part.paths, strict=True)
+    ]
+    batches = [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
+    found = [sample for batch in map_tasks("detect-formats", _detect, batches, options) for sample in batch]
+    for part in inputs.parts:
+        if isinstance(part, wide.Counts):
+            found += [
+                Sample(name, observed=each)
+                for name, each in zip(part.names, _observe(part, atlas), strict=True)
+            ]
+    by_name = {sample.name: sample for sample in found}
+    return [by_name[name] for name in inputs.columns["sample"]]
+
+
+def _detect(files: list[tuple[str, UPath]], options: ReadOptions) -> list[Sample]:
+    samples = []
+    for name, path in files:
+        try:
+            samples.append(Sample(name, path, detect(path, options)))
+        except InputError as error:
+            samples.append(Sample(name, path, failure=str(error)))
+    return samples
+
+
+def _observe(counts: wide.Counts, atlas: xr.Dataset) -> list[Observed]:
+    markers, source = regions_of_atlas(atlas), counts.regions.attrs["source"]
+    if wide.is_per_cpg(counts.regions) and not counts.is_binned:
+        if panel := Panel.of(atlas):
+            rows = wide.rows_at_sites(counts.regions, panel.sites)[ragged_range(panel.starts, panel.ends)]
+            rows[atlas["masked"].values] = -1
+            return [
+                Observed.from_cpg_counts(each, atlas["n_cpgs"].values)
+                for each in wide.pick(counts.values, rows, 0)
+            ]
+        sites = wide.sites_of_rows(counts.regions)
+        starts, ends = place_regions(markers, sites)
+        rows = wide.rows_at_sites(counts.regions, sites)[ragged_range(starts, ends)]
+        return [
+            Observed(marker_counts=each)
+            for each in sum_per_marker(counts.values[:, rows], ends - starts, axis=1)
+        ]
+    rows = match_regions(markers, counts.regions)
+    coordinates = ["start", "end", "startCpG"]
+    if np.array_equal(markers[coordinates], counts.regions[coordinates]) and (rows >= 0).all():
+        rows = np.arange(len(rows))  # a region that is listed twice keeps each of its rows
+    if (rows < 0).all():
+        raise InputError(
+            f"{source} has none of the regions of {atlas_name(atlas)}. Are they from one genome build?"
+        )
+    if (unused := len(counts.regions) - len(set(rows) - {-1})) > 0:
+        log.warning(
+            "%s: %d of %d rows match no marker and are not used.", source, unused, len(counts.regions)
+        )
+    values = wide.pick(counts.values, rows, 0)
+    return [Observed(bins=each) if counts.is_binned else Observed(marker_counts=each) for each in values]

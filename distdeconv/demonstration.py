@@ -1,0 +1,39 @@
+"""`demo`: the whole job on simulated data, scored against its truth."""
+
+import tempfile
+from contextlib import ExitStack
+from typing import Any
+
+import xarray as xr
+
+from distdeconv.atlases.build import atlas
+from distdeconv.cluster.connection import connect
+from distdeconv.cohort.deconvolve import deconvolve
+from distdeconv.options.base import ComputeOptions
+from distdeconv.paths import PathLike, locate
+from distdeconv.reference.ingest import ingest
+from distdeconv.selection.select import markers
+from distdeconv.simulation.simulate import simulate
+from distdeconv.validation.scores import nrmse
+
+
+def demo(output: PathLike | None = None, **options: Any) -> xr.Dataset:
+    """Simulate a small study and run every stage on it. The result also holds `truth` and each sample's `nrmse`.
+
+    The files are kept in the folder `output`, if one is given.
+    """
+    settings = ComputeOptions.parse(options)
+    with connect(settings), ExitStack() as stack:
+        folder = locate(output or stack.enter_context(tempfile.TemporaryDirectory()))
+        truth = simulate(folder, overwrite=settings.overwrite)["proportion"]
+        reference = ingest(
+            folder / "reference.tsv",
+            folder / "reference.zarr",
+            genome=str(folder / "genome.fa"),
+            overwrite=True,
+        )
+        profiles = atlas(reference, markers(reference, folder / "markers.tsv"), folder / "atlas.zarr")
+        result = deconvolve(folder / "cohort.tsv", profiles, folder / "results")
+    result["truth"] = truth.reset_coords(drop=True).reindex_like(result["proportion"], fill_value=0)
+    known = result.sel(cell_type=truth["cell_type"].values)
+    return result.assign(nrmse=("sample", nrmse(known["proportion"].values, known["truth"].values)))

@@ -1,0 +1,70 @@
+"""`info`: what a store holds."""
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from distdeconv.cluster.connection import connect
+from distdeconv.models.observed import FROM_READS
+from distdeconv.models.registry import supported_models
+from distdeconv.options.base import ComputeOptions
+from distdeconv.paths import PathLike, locate
+from distdeconv.stores import open_store
+
+_MOST_ROWS = 60
+
+
+def info(store: PathLike | xr.Dataset, **options: Any) -> str:
+    """Describe a reference, an atlas, a result or a result's folder."""
+    with connect(ComputeOptions.parse(options)):
+        if not isinstance(store, xr.Dataset) and (locate(store) / "result.zarr").exists():
+            store = locate(store) / "result.zarr"
+        dataset = open_store(store)
+        attrs = dataset.attrs
+        facts, table = {"reference": _reference, "atlas": _atlas, "result": _result}[attrs["store_kind"]](
+            dataset
+        )
+    settings = {name: value for name, value in attrs.get("provenance", {}).items() if name != "files"}
+    lines = [
+        f"{attrs['store_kind']}, format {attrs['format_version']}, written by distdeconv {attrs['software_version']}",
+        *(f"{name}: {value}" for name, value in {**settings, **facts}.items() if value not in (None, [])),
+        "",
+        table.to_string(index=False, max_rows=_MOST_ROWS, float_format="{:.4g}".format, na_rep="NA"),
+    ]
+    return "\n".join(lines)
+
+
+def _per_sample(dataset: xr.Dataset, *names: str) -> pd.DataFrame:
+    return pd.DataFrame({name: dataset[name].values.tolist() for name in ("sample", *names)})
+
+
+def _reference(reference: xr.Dataset) -> tuple[dict[str, Any], pd.DataFrame]:
+    table = _per_sample(reference, "cell_type", "donor", "has_reads", "reads_seen", "mean_methylation")
+    table["reads_dropped"] = reference["dropped"].values.sum(axis=1)
+    table["mean_depth"] = reference["chunk_depth"].values.sum(axis=1) / reference.sizes["cpg"]
+    return {
+        "samples": len(table),
+        "cell types": table["cell_type"].nunique(),
+        "CpGs": f"{reference.sizes['cpg']:,}, in chunks of {reference.attrs['chunk_size']:,}",
+        "genome": reference.attrs["genome"] or "none; CpG numbers only",
+    }, table
+
+
+def _atlas(atlas: xr.Dataset) -> tuple[dict[str, Any], pd.DataFrame]:
+    targets = atlas["target"].values.tolist()
+    table = pd.DataFrame({"cell_type": atlas["cell_type"].values.tolist()})
+    table["own_markers"] = [targets.count(name) for name in table["cell_type"]]
+    if "depth" in atlas:
+        table["mean_depth"] = atlas["depth"].values.mean(axis=1)
+    return {
+        "cell types": len(table),
+        "size": f"{len(targets):,} markers, {int(atlas['n_cpgs'].sum()):,} CpGs",
+        "models": ", ".join(supported_models(atlas, FROM_READS)),
+    }, table
+
+
+def _result(result: xr.Dataset) -> tuple[dict[str, Any], pd.DataFrame]:
+    table = _per_sample(result, "status", "model", "markers_covered")
+    counts = ", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items())
+    return {"samples": f"{len(table)} ({counts})", "cell types": result.sizes["cell_type"]}, table
