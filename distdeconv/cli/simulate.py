@@ -4,12 +4,14 @@ import click
 
 import distdeconv
 from distdeconv.cli.flags import flags_for, given, output_flag
+from distdeconv.options.papers import DesignOptions
 from distdeconv.options.simulate import SimulateOptions
 
 
 @click.command()
 @output_flag("Folder for the genome, the reads, the sheets and the truth.")
 @flags_for(SimulateOptions)
+@flags_for(DesignOptions)
 def command(output: str, **options: Any) -> None:
     """Simulate a genome, reference samples and plasma with known proportions."""
     from distdeconv.paths import shown

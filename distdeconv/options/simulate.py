@@ -8,7 +8,7 @@ from distdeconv.limits import MAX_CELL_TYPES
 from distdeconv.options.base import ComputeOptions, Options
 
 _CPGS_PER_MARKER = 60  # room for a marker and for ordinary blocks around it
-_CPGS_PER_CHROMOSOME = 10_000_000  # keeps positions within 32 bits
+_FEWEST_CPGS, _MOST_CPGS = 250, 10_000_000  # per chromosome; the latter keeps positions within 32 bits
 
 
 class WorldOptions(Options):
@@ -46,8 +46,8 @@ class WorldOptions(Options):
         needed = _CPGS_PER_MARKER * (self.planted_per_type * self.cell_types + self.shared_blocks)
         if needed > self.cpgs:
             raise ValueError(f"so many markers need --cpgs {needed} or more. Or lower --markers-per-type")
-        if self.cpgs > self.chromosomes * _CPGS_PER_CHROMOSOME:
-            raise ValueError(f"give one of --chromosomes for every {_CPGS_PER_CHROMOSOME:,} CpGs")
+        if not _FEWEST_CPGS <= self.cpgs / self.chromosomes <= _MOST_CPGS:
+            raise ValueError(f"--cpgs must be {_FEWEST_CPGS} to {_MOST_CPGS:,} times --chromosomes")
         return self
 
 

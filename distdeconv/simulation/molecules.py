@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from distdeconv.accelerate import inline, kernel
+from distdeconv.errors import UsageError
 from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, Fragments
 from distdeconv.simulation.tiles import METHYLATED_STATE, PARTIAL_STATE, UNMETHYLATED_STATE
 
@@ -70,6 +71,7 @@ class Panel(NamedTuple):
     log_odds: np.ndarray
     partial: np.ndarray
     depth: np.ndarray
+    reach: int  # the longest fragment, in bp, that meets no CpG that was left out
 
 
 class Source(NamedTuple):
@@ -87,6 +89,8 @@ def draw_molecules(
 ) -> Fragments:
     """One row per molecule that covers a wanted CpG, sorted by start."""
     lengths, places = assay.lengths, panel.places
+    if lengths.max() > panel.reach:
+        raise UsageError("the panel was made for shorter fragments. Make it with this assay.")
     # A fragment's first CpG is the one after its start, so starts are drawn in the gap before each CpG.
     earliest = np.maximum(np.append(-(2**40), places[:-1]), panel.next_wanted - lengths.max())
     gaps = np.maximum(places - earliest, 0)

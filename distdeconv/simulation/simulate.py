@@ -14,6 +14,7 @@ from distdeconv.options.simulate import SimulateOptions, WorldOptions
 from distdeconv.paths import PathLike, locate
 from distdeconv.simulation.manifest import claim
 from distdeconv.simulation.molecules import Assay
+from distdeconv.simulation.paper_files import write_study
 from distdeconv.simulation.sequence import write_fasta
 from distdeconv.simulation.world import World
 from distdeconv.tables import write_table
@@ -34,11 +35,14 @@ class _Sample(NamedTuple):
         return f"{self.name}.pat.gz"
 
 
-def simulate(output: PathLike, **options: Any) -> xr.Dataset:
+def simulate(output: PathLike, *, design: str = "genome", **options: Any) -> xr.Dataset:
     """Write a genome, indexed PAT files, their sheets and the truth into the folder `output`.
 
     Returns the truth: `proportion` (sample, cell_type), each sample's `group`, and the planted markers.
+    Any other `design` is one of the papers' simulations, which have no genome.
     """
+    if design != "genome":
+        return write_study(output, design=design, **options)
     settings = SimulateOptions.parse(options)
     world = World(**settings.only(WorldOptions))
     references, plasma = _references(world, settings), _plasma(world, settings)

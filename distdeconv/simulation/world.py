@@ -23,6 +23,7 @@ GAP_BASES = 10 * LINE_BASES
 _BASES_PER_CPG = 110
 _TILE_CPGS = 20_000
 _FAR = 2**32  # bp between tiles in a panel
+_ANY_LENGTH = 2**30
 
 
 class Extent(NamedTuple):
@@ -112,7 +113,10 @@ class World:
         if isinstance(regions, pd.DataFrame):
             regions = regions[["startCpG", "endCpG"]].to_numpy() - 1
         ranges = np.array([[0, self.options.cpgs]]) if regions is None else merge_intervals(regions)
-        edges, reach = ranges.ravel(), int((assay or Assay()).lengths.max())
+        edges, reach = (
+            ranges.ravel(),
+            _ANY_LENGTH if regions is None else int((assay or Assay()).lengths.max()),
+        )
         parts, n_blocks = [], 0
         for at, extent in enumerate(self.extents):
             wanted = (
@@ -122,7 +126,8 @@ class World:
                 part = self._tile_panel(at, wanted, reach)
                 parts.append(part._replace(block=part.block + n_blocks))
                 n_blocks += len(part.block_first)
-        return Panel(*map(np.concatenate, zip(*parts, strict=True)))
+        arrays = zip(*(part[:-1] for part in parts), strict=True)
+        return Panel._make([*map(np.concatenate, arrays), reach])
 
     def _tile_panel(self, at: int, wanted: np.ndarray, reach: int) -> Panel:
         positions, profiles, blocks = self.tile(at)
@@ -138,7 +143,11 @@ class World:
             at * _FAR + following[kept],
             profiles[kept],
             block,
-            *(values[rows] for values in (blocks.first, blocks.log_odds, blocks.partial, blocks.depth)),
+            blocks.first[rows],
+            blocks.log_odds[rows],
+            blocks.partial[rows],
+            blocks.depth[rows],
+            reach,
         )
 
     def reads(
@@ -165,7 +174,7 @@ class World:
     ) -> Iterator[Fragments]:
         """Reads of the whole genome, a tile at a time."""
         for at, extent in enumerate(self.extents):
-            panel = self._tile_panel(at, np.ones(len(extent.sites), bool), 0)
+            panel = self._tile_panel(at, np.ones(len(extent.sites), bool), _ANY_LENGTH)
             yield self.reads(panel, mixture, donor, depth, assay, replicate=at)
 
     def plasma(self, donor: int) -> np.ndarray:
