@@ -1,16 +1,16 @@
 """wgbstools PAT: contig, number of the first CpG, one symbol per CpG, and a count of such reads."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import IO
+from itertools import repeat
 
 import numpy as np
 from upath import UPath
 
 from distdeconv.accelerate import kernel
-from distdeconv.errors import InputError
-from distdeconv.formats import bgzf
-from distdeconv.formats.binning import BinningIndex, find_index
+from distdeconv.formats import tabix
+from distdeconv.formats.binning import BinningIndex
+from distdeconv.formats.contigs import contig_names
+from distdeconv.formats.numbered import needs_numbers, on_query
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.scanning import (
     HASH,
@@ -22,21 +22,20 @@ from distdeconv.formats.scanning import (
     skip_blanks,
     whole_number,
 )
-from distdeconv.formats.streams import bad_line, inflated, whole_lines
+from distdeconv.formats.text import TextFile
 from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, Fragments
 from distdeconv.genome.builds import check_numbers, merge_ranges
 from distdeconv.genome.index import Contig
 from distdeconv.limits import MAX_CPG_NUMBER, MAX_READ_COUNT, MAX_READ_CPGS
-from distdeconv.paths import open_bytes, shown
+from distdeconv.paths import shown
 
 # The index knows only where reads start. Short reads are sought this many CpGs before a marker.
 _SHORT_LOOKBACK = 1024
 _LONGEST_SHORT_READ = _SHORT_LOOKBACK // 4
-_SMALL_FILE_BYTES = 2**21  # read whole in a tenth of a second
 
 _BAD_SYMBOL = 255
 _CALL_OF_SYMBOL = np.full(256, _BAD_SYMBOL, np.uint8)
-_CALL_OF_SYMBOL[list(b"CHch")] = METHYLATED
+_CALL_OF_SYMBOL[list(b"Cc")] = METHYLATED
 _CALL_OF_SYMBOL[list(b"Tt")] = UNMETHYLATED
 _CALL_OF_SYMBOL[ord(".")] = UNOBSERVED
 
@@ -51,112 +50,94 @@ _PROBLEMS = (
 
 def extent(path: UPath) -> range | None:
     """The CpG numbers in which reads may start, if a sound index lets the file be read in parts."""
-    index = _sound_index(path)
+    index = tabix.sound_index(path, column=1)
     return None if index is None else range(index.chunks[:, 1].min() + 1, index.chunks[:, 2].max() + 1)
 
 
 def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
-    numbers = query.sites.numbers
-    if numbers is None:
-        raise InputError(
-            f"{shown(path)} names CpGs by number, and {query.sites.origin} by position only. Give --genome."
-        )
-    for reads, contigs in _parse(_relevant_text(path, query), path):
-        check_numbers(shown(path), contigs, query.sites)
+    file = _open(path, query)
+    for reads, contigs in _parse(file, _relevant_text(file, query), query):
         tally.contigs = merge_ranges((*tally.contigs, *contigs))
-        if not isinstance(numbers, range):
-            tally.seen += int(reads.count.sum())
-            yield reads.on_sites(numbers)
-            continue
-        reads = reads.shifted(-numbers.start)
-        start, stop = query.span or (0, len(numbers))
-        own = (reads.first >= start) & ((reads.first < stop) | (stop == len(numbers)))
-        inside = (reads.first >= 0) & (reads.end <= len(numbers))
-        tally.seen += int(reads.count[own].sum())
-        tally.dropped["unknown_contig"] += int(reads.count[own & ~inside].sum())
-        yield reads.take(inside)
+        check_numbers(shown(path), tally.contigs, query.sites)
+        yield on_query(reads, query, tally)
 
 
-def _relevant_text(path: UPath, query: Query) -> Iterator[bytes]:
+def inspect(path: UPath, query: Query) -> None:
+    """The first lines; and, since builds drift apart along the genome, some from all over an indexed file."""
+    file = _open(path, query)
+    texts = list(file.batches(head=True))
+    if query.sites.contigs and (index := tabix.sound_index(path, column=1)):
+        texts += _probed(file, index)
+    seen = merge_ranges(contig for _, contigs in _parse(file, texts, query) for contig in contigs)
+    check_numbers(shown(path), seen, query.sites)
+
+
+def _open(path: UPath, query: Query) -> TextFile:
+    if query.sites.numbers is None:
+        raise needs_numbers(shown(path), query.sites)
+    file = TextFile.open(path)
+    if not file.records:
+        raise file.unexpected("PAT: a contig, a CpG number, a pattern and a count")
+    return file
+
+
+def _relevant_text(file: TextFile, query: Query) -> Iterator[np.ndarray]:
     numbers = query.sites.numbers
     assert numbers is not None
     is_whole = isinstance(numbers, range) and query.span in (None, (0, len(numbers)))
-    with open_bytes(path) as stream:
-        is_small = stream.seek(0, 2) < _SMALL_FILE_BYTES and query.span is None
-        index = None if is_whole or is_small else _sound_index(path)
-        if index is None:
-            yield from inflated(path)
-            return
-        if isinstance(numbers, range):
-            start, stop = query.span or (0, len(numbers))
-            end = MAX_CPG_NUMBER if stop == len(numbers) else numbers.start + stop
-            ranges = index.ranges(np.array([numbers.start + start - MAX_READ_CPGS - 1]), np.array([end]))
-        else:
-            ranges = index.ranges(numbers - 1 - _lookback(stream, path, index), numbers)
-        yield from bgzf.inflate_ranges(stream, shown(path), ranges)
+    is_small = query.span is None and tabix.is_small(file.path)
+    index = None if is_whole or is_small else tabix.sound_index(file.path, column=1)
+    if index is None:
+        return file.batches()
+    if isinstance(numbers, range):
+        start, stop = query.span or (0, len(numbers))
+        end = MAX_CPG_NUMBER if stop == len(numbers) else numbers.start + stop
+        ranges = index.ranges(np.array([numbers.start + start - MAX_READ_CPGS - 1]), np.array([end]))
+    else:
+        ranges = index.ranges(numbers - 1 - _lookback(file, index, query), numbers)
+    return file.batches(tabix.read_ranges(file.path, ranges))
 
 
-def _lookback(stream: IO[bytes], path: UPath, index: BinningIndex) -> int:
+def _lookback(file: TextFile, index: BinningIndex, query: Query) -> int:
     """Looks at the reads in places all over the file to tell a long-read library from a short-read one."""
-    longest = max(
-        (reads.lengths.max(initial=0) for _, reads, _ in _probe(stream, path, index)), default=MAX_READ_CPGS
-    )
+    batches = _parse(file, _probed(file, index), query)
+    longest = max((reads.lengths.max(initial=0) for reads, _ in batches), default=MAX_READ_CPGS)
     return _SHORT_LOOKBACK if longest <= _LONGEST_SHORT_READ else MAX_READ_CPGS
 
 
-def _sound_index(path: UPath) -> BinningIndex | None:
-    """The file's index, unless it was made for other contents. Clocks cannot tell: copying resets them."""
-    index = find_index(path, (".csi", ".tbi"))
-    if index is None or not len(index.chunks):
-        return None
-    with open_bytes(path) as stream:
-        try:
-            if not bgzf.ends_at(stream, shown(path), index.last_offset):
-                return None
-            for (contig, low, high, _, _), reads, contigs in _probe(stream, path, index):
-                if not contigs or contigs[0].name != index.names[contig] or not low < reads.first[0] <= high:
-                    return None
-        except (InputError, IndexError):
-            return None
-    return index
+def _probed(file: TextFile, index: BinningIndex) -> list[np.ndarray]:
+    return list(file.batches(text for _, text in tabix.probe(file.path, index)))
 
 
-def _probe(
-    stream: IO[bytes], path: UPath, index: BinningIndex
-) -> Iterator[tuple[np.ndarray, Fragments, list[Contig]]]:
-    """The first reads of a few evenly spaced chunks."""
-    chunks = index.chunks[np.argsort(index.chunks[:, 3])]
-    for chunk in chunks[np.unique(np.linspace(0, len(chunks) - 1, 8).astype(int))]:
-        text = next(
-            bgzf.inflate_range(stream, shown(path), chunk[3], chunk[4], batch_bytes=2**16 + MAX_READ_CPGS),
-            b"",
-        )
-        for reads, contigs in islice(_parse([text[: text.rfind(b"\n") + 1] or b"\n"], path), 1):
-            yield chunk, reads, contigs
-
-
-def _parse(batches: Iterable[bytes], path: UPath) -> Iterator[tuple[Fragments, list[Contig]]]:
+def _parse(
+    file: TextFile, texts: Iterable[np.ndarray], query: Query
+) -> Iterator[tuple[Fragments, tuple[Contig, ...]]]:
     """Reads whose `first` is still the CpG number, and the numbers that they use on each contig."""
-    for text in whole_lines(batches, shown(path)):
+    symbols = _CALL_OF_SYMBOL.copy()
+    symbols[list(b"Hh")] = METHYLATED if query.options.hydroxymethyl == "methylated" else UNMETHYLATED
+    for text in texts:
         most_rows = len(text) // 8 + 1
         first, count, run_rows, run_names = (np.empty(most_rows, np.int64) for _ in range(4))
         offsets, calls = np.empty(most_rows + 1, np.int64), np.empty(len(text), np.uint8)
-        n_rows, n_runs, problem, line = _parse_lines(text, first, offsets, calls, count, run_rows, run_names)
+        n_rows, n_runs, problem, line = _parse_lines(
+            text, symbols, first, offsets, calls, count, run_rows, run_names
+        )
         if problem:
-            raise bad_line(path, text, line, _PROBLEMS[problem])
+            raise file.error(text, line, _PROBLEMS[problem])
         reads = Fragments(first[:n_rows], offsets[: n_rows + 1], calls[: offsets[n_rows]], count[:n_rows])
         lows = np.minimum.reduceat(reads.first, run_rows[:n_runs])
         highs = np.maximum.reduceat(reads.end, run_rows[:n_runs])
-        contigs = (
-            Contig(bytes(text[at : at + 256]).split()[0].decode(errors="replace"), 0, int(low), int(high))
-            for at, low, high in zip(run_names, lows, highs, strict=False)
-        )
-        yield reads, list(merge_ranges(contigs))
+        names, which = contig_names(text, run_names[:n_runs])
+        low, high = np.full(len(names), MAX_CPG_NUMBER), np.zeros(len(names), np.int64)
+        np.minimum.at(low, which, lows)
+        np.maximum.at(high, which, highs)
+        yield reads, merge_ranges(map(Contig, names, repeat(0), low.tolist(), high.tolist()))
 
 
 @kernel
 def _parse_lines(
     text: np.ndarray,
+    symbols: np.ndarray,
     first: np.ndarray,
     offsets: np.ndarray,
     calls: np.ndarray,
@@ -180,8 +161,8 @@ def _parse_lines(
         if not 1 <= number <= MAX_CPG_NUMBER:
             return n_rows, n_runs, 1, line
         at = skip_blanks(text, at)
-        while _CALL_OF_SYMBOL[text[at]] != _BAD_SYMBOL:
-            calls[n_calls] = _CALL_OF_SYMBOL[text[at]]
+        while symbols[text[at]] != _BAD_SYMBOL:
+            calls[n_calls] = symbols[text[at]]
             n_calls += 1
             at += 1
         if text[at] > SPACE or n_calls == offsets[n_rows]:

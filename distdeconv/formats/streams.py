@@ -14,18 +14,18 @@ from distdeconv.limits import MAX_LINE_BYTES
 from distdeconv.paths import open_bytes, shown
 
 
-def inflated(path: UPath) -> Iterator[bytes]:
+def inflated(path: UPath, batch_bytes: int = bgzf.BATCH_BYTES) -> Iterator[bytes]:
     """The whole file, decompressed if need be, in batches that end anywhere."""
     with open_bytes(path) as stream:
         head = stream.read(bgzf.HEADER_BYTES)
         if bgzf.is_bgzf(head):
             bgzf.check_ending(stream, shown(path))
-            yield from bgzf.inflate_range(stream, shown(path))
+            yield from bgzf.inflate_range(stream, shown(path), batch_bytes=batch_bytes)
             return
         stream.seek(0)
         content = igzip.open(stream) if head.startswith(b"\x1f\x8b") else stream
         try:
-            while batch := content.read(bgzf.BATCH_BYTES):
+            while batch := content.read(batch_bytes):
                 yield batch
         except (EOFError, igzip.BadGzipFile, isal_zlib.error):
             raise InputError(f"{shown(path)} is truncated or damaged. Copy it again.") from None
@@ -46,14 +46,16 @@ def whole_lines(batches: Iterable[bytes], source: str) -> Iterator[np.ndarray]:
         yield np.frombuffer(rest + b"\n", np.uint8)
 
 
-def bad_line(path: UPath, text: np.ndarray, at: int, cause: str) -> InputError:
+def bad_line(
+    path: UPath, text: np.ndarray, at: int, cause: str, whole_text: Iterable[np.ndarray] | None = None
+) -> InputError:
     """An error about the line at `text[at]`. Its number is sought only now, so parsers count none."""
     line = bytes(text[at : at + MAX_LINE_BYTES]).partition(b"\n")[0]
     pattern = re.compile(
         rb"^[ \t\r]*" + re.escape(line[:4096]) + (b"$" if len(line) <= 4096 else b""), re.MULTILINE
     )
     number = 1
-    for batch in map(bytes, whole_lines(inflated(path), shown(path))):
+    for batch in map(bytes, whole_text or whole_lines(inflated(path), shown(path))):
         found = pattern.search(batch) if line in batch else None
         number += batch.count(b"\n", 0, found.start() if found else None)
         if found:

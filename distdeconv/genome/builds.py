@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from distdeconv.errors import InputError
-from distdeconv.genome.index import Contig, CpGIndex, contig_key
+from distdeconv.genome.index import Contig, CpGIndex, contig_key, is_chromosome
 
 _BUILD_BY_CHR1_LENGTH = {
     247_249_719: "hg18",
@@ -68,3 +68,21 @@ def merge_ranges(contigs: Iterable[Contig]) -> tuple[Contig, ...]:
             end_number=max(known.end_number, contig.end_number),
         )
     return tuple(sorted(merged.values(), key=lambda contig: contig.first_number))
+
+
+def no_shared_contig(source: str, names: list[str], sites: CpGIndex) -> InputError:
+    ours = [contig.name for contig in sites.contigs]
+    theirs, known = (", ".join(each[:3]) + ", ..." * (len(each) > 3) for each in (names, ours))
+    return InputError(
+        f"{source} has no contig in common with {sites.origin}: it has {theirs}, not {known}. "
+        "Use files made with one genome."
+    )
+
+
+def check_total(source: str, n_cpgs: int, sites: CpGIndex) -> None:
+    """The file `source` has a row for each of `n_cpgs` CpGs, and nothing else to tell its genome by."""
+    needed = max((contig.end_number - 1 for contig in sites.contigs), default=0)
+    # wgbstools numbers only the chromosomes; other contigs come after them.
+    chromosomes = [contig.end_number - 1 for contig in sites.contigs if is_chromosome(contig.name)]
+    if n_cpgs not in (needed, max(chromosomes, default=0)) if sites.complete else n_cpgs < needed:
+        raise wrong_build(source, f"it has {n_cpgs:,} CpGs, not {needed:,}", (), sites)

@@ -1,14 +1,12 @@
 """The CpG index of a FASTA file, numbered as wgbstools numbers it."""
 
-import re
-
 import numpy as np
 from upath import UPath
 
 from distdeconv.accelerate import kernel
 from distdeconv.errors import InputError
 from distdeconv.formats.streams import inflated
-from distdeconv.genome.index import Contig, CpGIndex, contig_key
+from distdeconv.genome.index import Contig, CpGIndex, contig_key, is_chromosome
 from distdeconv.paths import shown
 
 _HEADER = ord(">")
@@ -72,7 +70,7 @@ def number_contigs(
 
 
 def _rank(name: str) -> tuple[int, int]:
-    if not re.fullmatch(r"(chr)?(\d+|X|Y|M|MT)", name):
+    if not is_chromosome(name):
         return 2, 0
     key = contig_key(name)
     return (0, int(key)) if key.isdigit() else (1, "XYM".index(key))

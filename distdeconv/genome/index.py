@@ -9,6 +9,8 @@ import numpy as np
 
 from distdeconv.limits import MAX_CPG_NUMBER
 
+MAX_POSITION = 2**31 - 1  # positions are int32
+
 
 class Contig(NamedTuple):
     """A chromosome. Its CpGs have the numbers `first_number` to `end_number` (1-based, half-open).
@@ -27,6 +29,11 @@ def contig_key(name: str) -> str:
     """The same for every usual spelling of a contig: `chr1` and `1`, `chrM` and `MT`."""
     key = re.sub("^CHR", "", name.upper())
     return "M" if key == "MT" else key
+
+
+def is_chromosome(name: str) -> bool:
+    """Whether wgbstools numbers the CpGs of a contig with this name."""
+    return bool(re.fullmatch(r"(chr)?(\d+|X|Y|M|MT)", name, re.ASCII))
 
 
 def is_autosome(name: str) -> bool:

@@ -1,0 +1,95 @@
+"""BISCUIT's epiBED: one read a line, with a run-length encoded symbol for each of its bases."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from upath import UPath
+
+from distdeconv.accelerate import kernel
+from distdeconv.formats.positioned import Reading, open_as
+from distdeconv.formats.query import Query, Tally
+from distdeconv.formats.records import Parser, Records, end_row, read_mate_key
+from distdeconv.formats.scanning import (
+    MINUS,
+    NEWLINE,
+    SPACE,
+    digits,
+    next_field,
+    next_line,
+    next_record,
+    number_field,
+)
+from distdeconv.fragments import METHYLATED, UNMETHYLATED, Fragments
+from distdeconv.genome.index import MAX_POSITION
+
+_PASSED, _INSERTED, _BAD_SYMBOL = 2, 3, 255
+_MEANING = np.full(256, _BAD_SYMBOL, np.uint8)
+_MEANING[list(b"xFPdDOSACGTRYN")] = _PASSED
+_MEANING[list(b"iacgtn")] = _INSERTED
+_MEANING[list(b"MU")] = METHYLATED, UNMETHYLATED
+
+_PROBLEMS = (
+    "the second and third columns must be the read's start and end",
+    "the seventh column must be runs such as 'F3x21Ux2'",
+    "the runs in the seventh column do not reach exactly from the start to the end",
+    "the line ends early; is the file truncated?",
+)
+
+
+def extent(path: UPath) -> range | None:
+    return None
+
+
+def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
+    return _reading(path, query, tally).read()
+
+
+def inspect(path: UPath, query: Query) -> None:
+    _reading(path, query, Tally()).inspect()
+
+
+def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
+    file, layout = open_as(path, ("epibed",), "epiBED: contig, start, end, name, mate, strand and runs")
+    return Reading(
+        file, layout, Parser(_parse_lines, layout.name == "version 2", _PROBLEMS, 10), query, tally
+    )
+
+
+@kernel
+def _parse_lines(text: np.ndarray, is_version_2: bool, out: Records) -> tuple[int, int, int]:
+    """The versions put the bottom strand's calls on different bases of the CpG; either base finds it."""
+    n_rows = n_calls = 0
+    line = next_record(text, 0)
+    while line < len(text):
+        at = next_field(text, line)
+        is_negative = text[at] == MINUS  # a soft clip at the contig's start
+        start, at = number_field(text, at + is_negative)
+        end, at = number_field(text, at)
+        if not (0 <= start <= MAX_POSITION and 0 <= end <= MAX_POSITION):
+            return n_rows, 1, line
+        key, at = read_mate_key(text, at)
+        runs = at = next_field(text, at)
+        position = -start if is_negative else start
+        while text[at] > SPACE:
+            meaning, length = _MEANING[text[at]], 1
+            at += 1
+            if 48 <= text[at] <= 57:
+                length, at = digits(text, at)
+            if (
+                meaning == _BAD_SYMBOL
+                or not 0 <= length <= MAX_POSITION
+                or (meaning < _PASSED and length > 2)
+            ):
+                return n_rows, 2, line
+            if meaning < _PASSED and length > 0:  # a run of two is the C and the G of one CpG
+                out.positions[n_calls], out.calls[n_calls] = position, meaning
+                n_calls += 1
+            if meaning != _INSERTED:
+                position += length
+        if at == runs or (is_version_2 and text[at] == NEWLINE):
+            return n_rows, 4, line
+        if is_version_2 and position != end:
+            return n_rows, 3, line
+        n_rows = end_row(out, n_rows, line, n_calls, 1, key)
+        line = next_record(text, next_line(text, at))
+    return n_rows, 0, 0

@@ -1,0 +1,172 @@
+"""Epireads: BISCUIT's single, paired and NOMe layouts, CelFiE-ISH's indexable one, and dnmtools' original."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from upath import UPath
+
+from distdeconv.accelerate import inline, kernel
+from distdeconv.errors import InputError
+from distdeconv.formats.mates import MAX_MATE_DISTANCE
+from distdeconv.formats.numbered import on_query
+from distdeconv.formats.positioned import Reading, open_as
+from distdeconv.formats.query import Query, Tally
+from distdeconv.formats.records import NEXT_CPG, NO_MATE, Parser, Records, end_row, read_mate_key
+from distdeconv.formats.scanning import (
+    COMMA,
+    DOT,
+    NEWLINE,
+    SPACE,
+    digits,
+    field_end,
+    field_hash,
+    next_field,
+    next_line,
+    next_record,
+    skip_blanks,
+)
+from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, Fragments
+from distdeconv.genome.builds import no_shared_contig, wrong_build
+from distdeconv.genome.index import MAX_POSITION
+from distdeconv.genome.load import load_genome
+from distdeconv.paths import shown
+
+_BAD_SYMBOL = 255
+_CALL_OF_SYMBOL = np.full(256, _BAD_SYMBOL, np.uint8)
+_CALL_OF_SYMBOL[list(b"CTN-.")] = METHYLATED, UNMETHYLATED, UNOBSERVED, UNOBSERVED, UNOBSERVED
+
+# The column of the name (0: none), the columns from there to the positions, and those between two mates.
+_COLUMNS = {
+    "indexable": (3, 1, 0),
+    "single": (1, 1, 0),
+    "paired": (0, 2, 3),
+    "paired NOMe": (0, 2, 5),
+    "bare": (0, 1, 0),
+}
+_PROBLEMS = (
+    "expected the position of a CpG, or several with commas between them",
+    "expected a pattern of C, T, N and '-'",
+    "the pattern does not have one symbol for each position",
+    "the line ends early; is the file truncated?",
+)
+
+
+def extent(path: UPath) -> range | None:
+    return None
+
+
+def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
+    reading = _reading(path, query, tally)
+    return _read_by_number(reading) if _counts_cpgs(reading) else reading.read()
+
+
+def inspect(path: UPath, query: Query) -> None:
+    reading = _reading(path, query, Tally())
+    if not _counts_cpgs(reading):
+        reading.inspect()
+    elif query.sites.contigs:
+        next(_read_by_number(reading), None)
+
+
+def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
+    file, layout = open_as(path, ("epiread",), "an epiread, with the positions of CpGs and a pattern")
+    name, to_positions, to_mate = _COLUMNS[layout.name]
+    pattern = (name + 2 if name else 0) + to_positions + 1
+    goes_on = not to_mate and len(file.records[0].rstrip("\r").split("\t")) > pattern + 1
+    settings = (name, to_positions, to_mate, int(goes_on))
+    return Reading(
+        file, layout, Parser(_parse_lines, settings, _PROBLEMS, 4, MAX_MATE_DISTANCE), query, tally
+    )
+
+
+def _counts_cpgs(reading: Reading) -> bool:
+    """Whether three columns hold dnmtools' CpG numbers. Unlike those, two positions never differ by one."""
+    if reading.layout.name != "bare":
+        return False
+    rows = [row for row in map(str.split, reading.file.records) if row[1:] and row[1][:18].isdecimal()]
+    starts = {(row[0], int(row[1][:18])) for row in rows}
+    return any((contig, start + 1) in starts for contig, start in starts)
+
+
+def _read_by_number(reading: Reading) -> Iterator[Fragments]:
+    """dnmtools counts each contig's CpGs from 0."""
+    file, sites, genome = reading.file, reading.query.sites, reading.query.options.genome
+    whole = sites if sites.complete or genome is None else load_genome(genome)
+    if not whole.complete or sites.numbers is None:
+        raise InputError(f"{shown(file.path)} counts CpGs along each contig. Give a FASTA as --genome.")
+    ranges = np.array([(contig.first_number, contig.end_number) for contig in whole.contigs])
+    met: dict[str, int] = {}
+    for text in file.batches():
+        names, records = reading.parser.parse(file, text)
+        met.update((name, whole.find_contig(name)) for name in names)
+        contigs = np.array([met[name] for name in names], np.int64)[records.contig]
+        starts = records.positions[records.offsets[:-1]].clip(0)
+        reads = Fragments(ranges[contigs, 0] + starts, records.offsets, records.calls, records.count)
+        for row in np.flatnonzero((contigs >= 0) & (reads.end > ranges[contigs, 1]))[:1]:
+            evidence = f"it has more CpGs on {names[records.contig[row]]}"
+            raise wrong_build(shown(file.path), evidence, (), whole)
+        n_unknown = int((contigs < 0).sum())
+        reading.tally.seen += n_unknown
+        reading.tally.dropped["unknown_contig"] += n_unknown
+        yield on_query(reads.take(contigs >= 0), reading.query, reading.tally)
+    if met and max(met.values()) < 0:
+        raise no_shared_contig(shown(file.path), list(met), whole)
+
+
+@kernel
+def _parse_lines(text: np.ndarray, columns: tuple[int, int, int, int], out: Records) -> tuple[int, int, int]:
+    name, to_positions, to_mate, goes_on = columns
+    n_rows = 0
+    line = next_record(text, 0)
+    while line < len(text):
+        at, key = line, NO_MATE
+        if name:
+            for _ in range(name):
+                at = next_field(text, at)
+            key, at = read_mate_key(text, at)
+        for _ in range(to_positions):
+            at = next_field(text, at)
+        if to_mate:  # both rows of a line are always in one batch, and side by side
+            key = ((field_hash(text, at)[0] + line) << 2) + 2
+        for mate in range(2 if to_mate else 1):
+            for _ in range(to_mate * mate):  # these columns may be empty
+                at = field_end(text, at)
+                at += text[at] != NEWLINE
+            at, n_calls, problem = _parse_calls(text, at, out.offsets[n_rows], out)
+            if problem or (goes_on and text[at] == NEWLINE):
+                return n_rows, problem if problem else 4, line
+            n_rows = end_row(out, n_rows, line, n_calls, 1, key + mate)
+        line = next_record(text, next_line(text, at))
+    return n_rows, 0, 0
+
+
+@inline
+def _parse_calls(text: np.ndarray, at: int, first: int, out: Records) -> tuple[int, int, int]:
+    """Reads positions and a pattern. Returns the pattern's end, the calls so far, and any problem."""
+    n_positions = 0
+    if text[at] == DOT:  # a read without CpGs
+        at += 1
+    else:
+        while True:
+            position, at = digits(text, at)
+            if not 0 <= position <= MAX_POSITION:
+                return at, first, 4 if text[at] == NEWLINE else 1
+            out.positions[first + n_positions] = position
+            n_positions += 1
+            if text[at] != COMMA:
+                break
+            at += 1
+    if text[at] > SPACE:
+        return at, first, 1
+    at, end = skip_blanks(text, at), first
+    while _CALL_OF_SYMBOL[text[at]] != _BAD_SYMBOL:
+        out.calls[end] = _CALL_OF_SYMBOL[text[at]]
+        end += 1
+        at += 1
+    if text[at] > SPACE or end == first:
+        return at, first, 4 if text[at] == NEWLINE else 2
+    if n_positions > 1 and n_positions != end - first:
+        return at, first, 3
+    for call in range(first + n_positions, end):
+        out.positions[call] = NEXT_CPG
+    return at, end, 0

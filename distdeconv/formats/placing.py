@@ -1,0 +1,193 @@
+"""From base positions to sites, and the evidence which that gives about the genome build."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distdeconv.accelerate import kernel
+from distdeconv.formats.records import NEXT_CPG, Records
+from distdeconv.fragments import METHYLATED, UNOBSERVED, Fragments, first_at_least
+from distdeconv.genome.index import CpGIndex, contig_key
+from distdeconv.limits import MAX_READ_CPGS
+
+NOWHERE = -1
+_WIDEST_GAP = 10_000  # between CpGs; anything wider is a run of N
+_WIDEST_GUESSED_GAP = 100  # sites that have no numbers are taken for neighbours up to here
+# Files that list every cytosine are mostly unmethylated calls outside CpGs, which say nothing of the build.
+_UNMETHYLATED_WEIGHT = 0.003
+
+
+class Evidence(NamedTuple):
+    """Weighted sums over the calls that lie between two neighbouring CpGs, or on the first of them."""
+
+    weight: float = 0.0
+    squares: float = 0.0
+    on_cpg: float = 0.0
+    by_chance: float = 0.0
+
+    def plus(self, other: "Evidence") -> "Evidence":
+        return Evidence(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
+
+    @property
+    def n_calls(self) -> float:
+        """How many calls of equal weight would tell as much."""
+        return self.weight**2 / self.squares if self.squares else 0.0
+
+    @property
+    def agreement(self) -> float:
+        """1 if every call is on a CpG, and 0 if no more are than by chance."""
+        room = self.weight - self.by_chance
+        return (self.on_cpg - self.by_chance) / room if room > 1e-6 * self.weight else 1.0
+
+
+class Grid(NamedTuple):
+    """Sites as the kernels take them. `low` and `high` are those of each contig that a batch names."""
+
+    positions: np.ndarray
+    numbers: np.ndarray  # empty if each site follows the last
+    low: np.ndarray
+    high: np.ndarray
+    widest_gap: np.ndarray
+
+    @classmethod
+    def of(cls, sites: CpGIndex, names: list[str]) -> "Grid":
+        contigs = np.array([sites.find_contig(name) for name in names], np.int64)
+        numbers = sites.numbers if isinstance(sites.numbers, np.ndarray) else np.zeros(0, np.int64)
+        gap = _WIDEST_GUESSED_GAP if sites.numbers is None else _WIDEST_GAP
+        return cls(
+            np.require(sites.positions, np.int32, "CW"),
+            np.require(numbers, np.int64, "CW"),
+            np.where(contigs < 0, 0, sites.bounds[contigs]).astype(np.int64),
+            np.where(contigs < 0, 0, sites.bounds[contigs + 1]).astype(np.int64),
+            # Releases of one build differ in their mitochondrion.
+            np.array([0 if contig_key(name) == "M" else gap for name in names], np.int64),
+        )
+
+
+def find_sites(records: Records, grid: Grid, shift: int, is_on_c: bool) -> tuple[np.ndarray, Evidence]:
+    """Each call's site, or `NOWHERE`, with all positions moved by `shift`."""
+    found = np.empty(len(records.calls), np.int64)
+    return found, Evidence(*_find_sites(records, grid, shift, 1 if is_on_c else 2, found))
+
+
+def count_along(records: Records, found: np.ndarray, grid: Grid, shift: int) -> tuple[Records, np.ndarray]:
+    """Gives each `NEXT_CPG` its position, counting from an end of the read that was `found` on `grid`.
+
+    Also tells the rows whose two ends were found, but not as many CpGs apart as they claim.
+    """
+    positions, is_misfit = records.positions.copy(), np.zeros(len(records.count), bool)
+    _count_along(records.offsets, records.contig, found, grid, shift, positions, is_misfit)
+    return records._replace(positions=positions), is_misfit
+
+
+def assemble(records: Records, found: np.ndarray) -> tuple[Fragments, np.ndarray]:
+    """The rows that observe a site, and every row's length: 0 if it has no such call, -1 if too long."""
+    first, lengths, kept = (np.empty(len(records.count), np.int64) for _ in range(3))
+    n_kept, n_calls = _measure(records, found, first, lengths, kept)
+    reads = Fragments(
+        first[:n_kept], np.empty(n_kept + 1, np.int64), np.full(n_calls, UNOBSERVED, np.uint8), kept[:n_kept]
+    )
+    _fill(records, found, lengths, reads)
+    return reads, lengths
+
+
+@kernel
+def _find_sites(
+    records: Records, grid: Grid, shift: int, width: int, found: np.ndarray
+) -> tuple[float, float, float, float]:
+    total = squares = on_cpg = by_chance = 0.0
+    contig, low, after, widest_gap = -1, 0, 0, 0
+    own = grid.positions[:0]
+    for row in range(len(records.count)):
+        if records.contig[row] != contig:
+            contig = records.contig[row]
+            low, after, widest_gap = grid.low[contig], 0, grid.widest_gap[contig]
+            own = grid.positions[low : grid.high[contig]]
+        for at in range(records.offsets[row], records.offsets[row + 1]):
+            found[at] = NOWHERE
+            position = records.positions[at] + shift
+            if position < 0:
+                continue
+            after = first_at_least(own, position + 1, after)
+            if after == 0:
+                continue
+            is_hit = position - own[after - 1] < width
+            if is_hit:
+                found[at] = low + after - 1
+            if after == len(own) or own[after] - own[after - 1] > widest_gap:
+                continue
+            if len(grid.numbers) == 0 or grid.numbers[low + after] - grid.numbers[low + after - 1] == 1:
+                weight = records.count[row] * (1 if records.calls[at] == METHYLATED else _UNMETHYLATED_WEIGHT)
+                total += weight
+                squares += weight * weight
+                on_cpg += weight * is_hit
+                by_chance += weight * width / max(own[after] - own[after - 1], width)
+    return total, squares, on_cpg, by_chance
+
+
+@kernel
+def _count_along(
+    offsets: np.ndarray,
+    contigs: np.ndarray,
+    found: np.ndarray,
+    grid: Grid,
+    shift: int,
+    positions: np.ndarray,
+    is_misfit: np.ndarray,
+) -> None:
+    has_gaps = len(grid.numbers) > 0
+    for row in range(len(contigs)):
+        start, last = offsets[row], offsets[row + 1] - 1
+        if last <= start or (positions[start + 1] != NEXT_CPG and last > start + 1):
+            continue
+        anchor, step = (start, 1) if found[start] != NOWHERE else (last, -1)
+        site = origin = found[anchor]
+        if origin == NOWHERE:
+            continue
+        if step == 1 and found[last] != NOWHERE:
+            apart = grid.numbers[found[last]] - grid.numbers[origin] if has_gaps else found[last] - origin
+            is_misfit[row] = apart != last - start
+        while grid.low[contigs[row]] <= site < grid.high[contigs[row]]:
+            at = anchor + (grid.numbers[site] - grid.numbers[origin] if has_gaps else site - origin)
+            is_off_list = (
+                site != origin and abs(grid.positions[site] - grid.positions[site - step]) > _WIDEST_GAP
+            )
+            if not start <= at <= last or is_off_list:
+                break
+            if positions[at] == NEXT_CPG:
+                positions[at] = grid.positions[site] - shift
+            site += step
+
+
+@kernel
+def _measure(
+    records: Records, found: np.ndarray, first: np.ndarray, lengths: np.ndarray, count: np.ndarray
+) -> tuple[int, int]:
+    n_kept = n_calls = 0
+    for row in range(len(records.count)):
+        low, high = 2**62, NOWHERE
+        for at in range(records.offsets[row], records.offsets[row + 1]):
+            if found[at] != NOWHERE and records.calls[at] != UNOBSERVED:
+                low, high = min(low, found[at]), max(high, found[at])
+        lengths[row] = high - low + 1 if high != NOWHERE and records.count[row] > 0 else 0
+        # A few calls far apart would otherwise fill memory with unobserved ones.
+        if lengths[row] > min(1024 + 16 * (records.offsets[row + 1] - records.offsets[row]), MAX_READ_CPGS):
+            lengths[row] = -1
+        if lengths[row] > 0:
+            first[n_kept], count[n_kept] = low, records.count[row]
+            n_kept += 1
+            n_calls += lengths[row]
+    return n_kept, n_calls
+
+
+@kernel
+def _fill(records: Records, found: np.ndarray, lengths: np.ndarray, out: Fragments) -> None:
+    n_kept = out.offsets[0] = 0
+    for row in range(len(lengths)):
+        if lengths[row] > 0:
+            shift = out.offsets[n_kept] - out.first[n_kept]
+            for at in range(records.offsets[row], records.offsets[row + 1]):
+                if found[at] != NOWHERE and records.calls[at] != UNOBSERVED:
+                    out.calls[found[at] + shift] = records.calls[at]
+            out.offsets[n_kept + 1] = out.offsets[n_kept] + lengths[row]
+            n_kept += 1

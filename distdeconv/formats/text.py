@@ -1,0 +1,91 @@
+"""A file with one record a line, as its program wrote it or as a spreadsheet saved it again."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from upath import UPath
+
+from distdeconv.errors import InputError
+from distdeconv.formats.streams import bad_line, inflated, whole_lines
+from distdeconv.paths import shown
+
+HEAD_BYTES = 2**15
+_MOST_TITLE_LINES = 100
+_COMMENT = re.compile(rb"\s*(#|track\s|browser\s|$)")
+# A contig and then a number; epiread has a strand, or a name and a mate, between them.
+_RECORD = re.compile(rb'\s*[^\s,;]+(?:([\t ,;]) *[^\s,;]+)??([\t ,;]) *-?\d+"?[\t ,;]')
+_TRANSLATIONS = {
+    b",": bytes.maketrans(b',"', b"\t "),
+    b";": bytes.maketrans(b';",', b"\t ."),
+    b'"': bytes.maketrans(b'"', b" "),
+}
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: UPath
+    titles: list[bytes]  # comments, titles and the header: all lines above the first record
+    records: list[str]  # the first few, separated by blanks; none if nothing looks like one
+    translation: bytes | None
+
+    @classmethod
+    def open(cls, path: UPath) -> "TextFile":
+        titles: list[bytes] = []
+        n_titles = 0
+        for text in whole_lines(inflated(path, HEAD_BYTES), shown(path)):
+            lines = bytes(text).split(b"\n")[:-1]
+            for at, line in enumerate(lines):
+                if re.search(rb"\r[^\r]", line) and line.isascii():
+                    raise InputError(f"{shown(path)}: its lines end with CR alone. Save it with LF or CRLF.")
+                if not _COMMENT.match(line):
+                    if (found := _RECORD.match(line)) and _is_no_title(line):
+                        table = _TRANSLATIONS.get(found[2]) or _TRANSLATIONS.get(line[:1])
+                        rest = (each.translate(table) for each in lines[at : at + 200])
+                        records = [each.decode(errors="replace") for each in rest if not _COMMENT.match(each)]
+                        return cls(path, titles, records, table)
+                    if (n_titles := n_titles + 1) > _MOST_TITLE_LINES:
+                        return cls(path, titles, [], None)
+                titles.append(line)
+        return cls(path, titles, [], None)
+
+    @property
+    def header(self) -> str:
+        """The last line above the records that holds anything."""
+        return next((line for line in reversed(self.titles) if line.strip()), b"").decode(errors="replace")
+
+    def unexpected(self, expected: str) -> InputError:
+        """`expected` ends the sentence "expected ..."."""
+        lines = [*self.titles, *(record.encode() for record in self.records[:1])]
+        content = [at for at, line in enumerate(lines) if not _COMMENT.match(line)]
+        if not content:
+            return InputError(f"{shown(self.path)} is empty: it holds no records.")
+        at = content[-1] if self.records else content[0]
+        quoted = " ".join(lines[at][:60].decode(errors="replace").split())
+        return InputError(f"{shown(self.path)}, line {at + 1} ({quoted!r}): expected {expected}.")
+
+    def batches(self, parts: Iterable[bytes] | None = None, *, head: bool = False) -> Iterator[np.ndarray]:
+        """Whole lines with blanks as separators and titles as comments: of the file, or of `parts` of it."""
+        to_hide = len(self.titles) if parts is None else 0
+        if parts is None:
+            parts = inflated(self.path, 8 * HEAD_BYTES) if head else inflated(self.path)
+        for text in whole_lines(parts, shown(self.path)):
+            if to_hide:
+                *titles, rest = bytes(text).split(b"\n", to_hide)
+                text = np.frombuffer(b"#\n" * len(titles) + rest, np.uint8)
+                to_hide -= len(titles)
+            yield (
+                np.frombuffer(bytes(text).translate(self.translation), np.uint8) if self.translation else text
+            )
+            if head and not to_hide:
+                return
+
+    def error(self, text: np.ndarray, at: int, cause: str) -> InputError:
+        return bad_line(self.path, text, at, cause, self.batches())
+
+
+def _is_no_title(line: bytes) -> bool:
+    """`Run 12 of March` has a number where a record has; a record has tabs, a second number or calls."""
+    words = re.split(rb'[\s,;"]+', line.strip())
+    return b"\t" in line.strip() or sum(bool(re.fullmatch(rb"\d+|[CTN.-]+", word)) for word in words[1:]) > 1

@@ -1,0 +1,74 @@
+"""The contig and two numbers of each line of a BED, a VCF or a list of CpGs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from distdeconv.accelerate import kernel
+from distdeconv.formats.contigs import contig_names
+from distdeconv.formats.scanning import (
+    DOT,
+    NEWLINE,
+    field_end,
+    is_word,
+    next_field,
+    next_line,
+    next_record,
+    number_field,
+)
+from distdeconv.formats.text import TextFile
+from distdeconv.genome.index import MAX_POSITION
+
+_GATK_NO_VARIANT = np.frombuffer(b"<NON_REF>", np.uint8)
+_NO_VARIANT = np.frombuffer(b"<*>", np.uint8)
+_PROBLEMS = (
+    "",
+    f"the second and third columns must be whole numbers up to {MAX_POSITION:,}",
+    "a VCF record needs a position, a reference allele and an alternative allele",
+    "the end lies before the start",
+)
+
+
+def read_intervals(
+    file: TextFile, *, is_vcf: bool = False, is_ordered: bool = True
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Batches of (second, third column) rows on one contig. A VCF gives its variants' bases, as BED would."""
+    for text in file.batches():
+        lines, values = np.empty(len(text) // 6 + 1, np.int64), np.empty((len(text) // 6 + 1, 2), np.int64)
+        n_rows, problem, line = _parse_lines(text, is_vcf, is_ordered, lines, values)
+        if problem:
+            raise file.error(text, line, _PROBLEMS[problem])
+        names, which = contig_names(text, lines[:n_rows])
+        grouped = values[np.argsort(which, kind="stable")]
+        yield from zip(names, np.split(grouped, np.cumsum(np.bincount(which))[:-1]), strict=False)
+
+
+@kernel
+def _parse_lines(
+    text: np.ndarray, is_vcf: bool, is_ordered: bool, lines: np.ndarray, values: np.ndarray
+) -> tuple[int, int, int]:
+    n_rows = 0
+    line = next_record(text, 0)
+    while line < len(text):
+        start, at = number_field(text, next_field(text, line))
+        is_wanted = True
+        if is_vcf:
+            allele = next_field(text, at)
+            at = next_field(text, allele)
+            if not 0 <= start <= MAX_POSITION or text[at] == NEWLINE:
+                return n_rows, 2, line
+            start -= 1
+            end = start + field_end(text, allele) - allele
+            is_wanted = not (
+                text[at] == DOT or is_word(text, at, _NO_VARIANT) or is_word(text, at, _GATK_NO_VARIANT)
+            )
+        else:
+            end, at = number_field(text, at)
+            if not (0 <= start <= MAX_POSITION and 0 <= end <= MAX_POSITION):
+                return n_rows, 1, line
+            if is_ordered and end < start:
+                return n_rows, 3, line
+        lines[n_rows], values[n_rows, 0], values[n_rows, 1] = line, start, end
+        n_rows += is_wanted
+        line = next_record(text, next_line(text, at))
+    return n_rows, 0, 0

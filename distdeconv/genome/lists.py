@@ -1,0 +1,65 @@
+"""Lists of CpGs: wgbstools' numbered `CpG.bed.gz`, or a plain BED, which may hold only some."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distdeconv.errors import InputError
+from distdeconv.formats.text import TextFile
+from distdeconv.genome.fasta import number_contigs
+from distdeconv.genome.index import Contig, CpGIndex, contig_key
+from distdeconv.genome.intervals import read_intervals
+from distdeconv.paths import shown
+
+
+def read_cpg_list(file: TextFile) -> CpGIndex:
+    if not file.records:
+        raise file.unexpected("a FASTA header, which starts with '>', or a list of CpGs")
+    parts: dict[str, list[np.ndarray]] = {}
+    is_bed = True
+    for name, rows in read_intervals(file, is_ordered=False):
+        parts.setdefault(name, []).append(rows.astype(np.int32))
+        widths = rows[:, 1] - rows[:, 0]
+        is_bed &= bool(((widths >= 0) & (widths <= 2)).all())
+    contigs = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    if not is_bed:
+        return _numbered(shown(file.path), contigs)
+    positions = [_cytosines(rows) for rows in contigs.values()]
+    index = number_contigs(file.path, list(contigs), [0] * len(contigs), positions)
+    return replace(index, contigs=tuple(Contig(c.name) for c in index.contigs), numbers=None, complete=False)
+
+
+def _cytosines(rows: np.ndarray) -> np.ndarray:
+    """Empty intervals are 1-based. A list of both strands has each G right after its C."""
+    positions = np.sort(np.minimum(rows[:, 0], rows[:, 1] - 1))
+    if (np.diff(positions) > 1).all():
+        return positions
+    positions = np.unique(positions)
+    run_start = np.maximum.accumulate(np.where(np.diff(positions, prepend=-9) > 1, positions, -9))
+    return positions[(positions - run_start) % 2 == 0]
+
+
+def _numbered(source: str, rows: dict[str, np.ndarray]) -> CpGIndex:
+    """Rows are the 1-based position of the C and the CpG's number."""
+    names = sorted(rows, key=lambda name: rows[name][0, 1])
+    bounds = np.cumsum([0, *(len(rows[name]) for name in names)])
+    positions, numbers = (np.concatenate([rows[name][:, at] for name in names]) for at in (0, 1))
+    steps = np.diff(numbers)
+    is_wrong = np.diff(positions) < 2 * steps.clip(0, 2**29)
+    is_wrong[bounds[1:-1] - 1] = False
+    is_repeated = len(set(map(contig_key, names))) < len(names)
+    if is_repeated or (is_wrong | (steps < 1)).any() or min(positions.min(), numbers[0]) < 1:
+        raise _not_a_list(source)
+    complete = bool(numbers[-1] == len(numbers))
+    if not complete and (steps == 1).sum() * 2 <= len(steps):  # the ends of regions ascend as well
+        raise _not_a_list(source)
+    contigs = tuple(Contig(name, 0, int(rows[name][0, 1]), int(rows[name][-1, 1]) + 1) for name in names)
+    known = range(1, len(numbers) + 1) if complete else numbers.astype(np.int64)
+    return CpGIndex(contigs, bounds, positions - 1, known, complete=complete, origin=source)
+
+
+def _not_a_list(source: str) -> InputError:
+    return InputError(
+        f"{source}: not a list of CpGs. That is a BED of intervals of one or two bases, or wgbstools' "
+        "CpG.bed.gz with a contig, a position and a CpG number on each line, in ascending order."
+    )
