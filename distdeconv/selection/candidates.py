@@ -1,0 +1,98 @@
+"""The regions that markers are chosen among, split into the parts that tasks work on."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+
+from distdeconv.errors import InputError
+from distdeconv.genome.index import is_autosome
+from distdeconv.limits import MAX_MARKER_CPGS
+from distdeconv.options.markers import MarkerOptions
+from distdeconv.reference.store import Reference
+from distdeconv.selection.segmentation import GRID, line_up, segment
+
+log = logging.getLogger(__name__)
+
+Part = range | np.ndarray  # a stretch of the genome, or (2, region) first and end sites
+
+_MOST_TYPE_CPGS = 25_000_000  # cell types × CpGs in a task: 200 MB of pooled counts
+
+
+def genome_parts(reference: Reference) -> list[Part]:
+    """About a stored chunk each."""
+    size = GRID * max(min(reference.chunk_size, _MOST_TYPE_CPGS // len(reference.cell_types)) // GRID, 1)
+    parts = (range(start, min(start + size, reference.n_cpgs)) for start in range(0, reference.n_cpgs, size))
+    has_data = reference.chunk_depth.any(axis=0)
+    return [
+        part
+        for part in parts
+        if has_data[
+            max(part.start - GRID, 0) // reference.chunk_size : part[-1] // reference.chunk_size + 2
+        ].any()
+    ]
+
+
+def region_parts(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> list[Part]:
+    """Distinct regions, in genome order, by the chunk in which they start."""
+    regions = np.unique([starts, ends], axis=1)
+    return list(np.split(regions, np.flatnonzero(np.diff(regions[0] // reference.chunk_size)) + 1, axis=1))
+
+
+def usable_regions(
+    reference: Reference, regions: pd.DataFrame, starts: np.ndarray, ends: np.ndarray, settings: MarkerOptions
+) -> np.ndarray:
+    """Which of the user's regions are candidates. Tells of the others."""
+    source = regions.attrs["source"]
+    for row in np.flatnonzero(ends - starts > MAX_MARKER_CPGS)[:1]:
+        raise InputError(
+            f"{source}, line {regions.index[row]}: the region has more CpGs than the limit of "
+            f"{MAX_MARKER_CPGS:,} for a marker."
+        )
+    usable, causes = np.ones(len(regions), bool), []
+    for cause, passes in (
+        ("hold no CpG of the reference", ends > starts),
+        ("are not on autosomes (see --all-contigs)", _is_searched(reference, starts, settings)),
+        (f"have under {settings.min_cpgs} CpGs (see --min-cpgs)", ends - starts >= settings.min_cpgs),
+    ):
+        if failing := (usable & ~passes).sum():
+            causes.append(f"{failing:,} {cause}")
+        usable &= passes
+    if not usable.any():
+        raise InputError(f"{source}: no region can be a marker: {', '.join(causes)}.")
+    if causes:
+        log.info("%s: of %s regions, %s.", source, f"{len(regions):,}", ", ".join(causes))
+    return usable
+
+
+def candidates_in(part: Part, reference: Reference, settings: MarkerOptions) -> tuple[np.ndarray, np.ndarray]:
+    """First and end sites. Every candidate of the genome belongs to exactly one part."""
+    if not isinstance(part, range):
+        return part[0], part[1]
+    if settings.candidates == "blocks":
+        starts, ends = segment(reference, part.start, part.stop)
+    elif settings.candidates == "windows":
+        starts, ends = _windows(part, reference, settings)
+    else:
+        starts = np.arange(part.start, part.stop)
+        ends = starts + 1
+    kept = _is_searched(reference, starts, settings) & (ends - starts >= settings.min_cpgs)
+    return starts[kept], ends[kept]
+
+
+def _windows(part: range, reference: Reference, settings: MarkerOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Those whose first CpG is in `part`. They tile each contig from its base 0, or else the CpG numbers."""
+    width = settings.window if reference.has_positions else settings.window_cpgs
+    low = max(part.start - 1, 0)
+    sites = reference.sites(low, part.stop + width)
+    along = low + np.arange(len(sites)) if sites.positions is None else sites.positions
+    changes = (np.diff(along // width) != 0) | (np.diff(line_up(sites) >> 32) != 0)
+    edges = low + np.flatnonzero(np.concatenate([[True], changes, [True]]))
+    is_own = (edges[:-1] >= part.start) & (edges[:-1] < part.stop)
+    return edges[:-1][is_own], edges[1:][is_own]
+
+
+def _is_searched(reference: Reference, sites: np.ndarray, settings: MarkerOptions) -> np.ndarray:
+    index = reference.index
+    wanted = np.array([settings.all_contigs or is_autosome(contig.name) for contig in index.contigs])
+    return wanted[np.minimum(index.contig_of(sites), len(wanted) - 1)]

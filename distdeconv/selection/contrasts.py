@@ -1,0 +1,63 @@
+"""What a marker is to tell apart: one type from the rest, a group from the rest, or two types."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distdeconv.errors import UsageError, suggest
+from distdeconv.options.markers import MarkerOptions
+
+
+class Contrast(NamedTuple):
+    name: str
+    target: np.ndarray  # a mask over the cell types
+    others: np.ndarray
+    is_single: bool = False
+
+    @property
+    def is_mirrored(self) -> bool:
+        """One type against one: its hypermethylated markers are the other's hypomethylated ones."""
+        return bool(self.target.sum() == self.others.sum() == 1)
+
+
+def list_contrasts(cell_types: list[str], settings: MarkerOptions) -> list[Contrast]:
+    """Single types come first, in the reference's order."""
+    each = np.eye(len(cell_types), dtype=bool)
+    contrasts = [Contrast(name, mask, ~mask, True) for name, mask in zip(cell_types, each, strict=True)]
+    if not settings.singles:
+        contrasts = []
+    for text in settings.group:
+        members = _members("--group", text, cell_types)
+        if len(members) == len(cell_types):
+            raise UsageError(f"--group {text} leaves no other cell type to compare it with.")
+        mask = each[members].any(axis=0)
+        contrasts.append(Contrast(group_name(cell_types, mask), mask, ~mask))
+    for text in settings.pair:
+        members = _members("--pair", text, cell_types)
+        if len(members) != 2:
+            raise UsageError(f"--pair {text}: name two different cell types, as A,B.")
+        for one, other in (members, members[::-1]):
+            contrasts.append(Contrast(f"{cell_types[one]} vs {cell_types[other]}", each[one], each[other]))
+    first_of_name: dict[str, Contrast] = {}
+    for contrast in contrasts:
+        first_of_name.setdefault(contrast.name, contrast)
+    return list(first_of_name.values())
+
+
+def group_name(cell_types: list[str], mask: np.ndarray) -> str:
+    return ",".join(cell_types[at] for at in np.flatnonzero(mask))
+
+
+def _members(flag: str, text: str, cell_types: list[str]) -> list[int]:
+    """A type's name may itself hold commas, so the longest run of words that is a name is taken first."""
+    place = {tuple(word.strip() for word in name.split(",")): at for at, name in enumerate(cell_types)}
+    words, members = tuple(word.strip() for word in text.split(",")), set()
+    while words:
+        size = next((size for size in range(len(words), 0, -1) if words[:size] in place), 0)
+        if not size:
+            raise UsageError(
+                f"{flag} {text}: the reference has no cell type '{words[0]}'.{suggest(words[0], cell_types)}"
+            )
+        members.add(place[words[:size]])
+        words = words[size:]
+    return sorted(members)

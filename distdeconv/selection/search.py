@@ -1,0 +1,95 @@
+"""The map-reduce that all methods share: score a part's candidates, and pass on each contrast's best."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from distdeconv.cluster.jobs import map_reduce
+from distdeconv.options.markers import MarkerOptions
+from distdeconv.reference.store import Reference
+from distdeconv.selection.candidates import Part, candidates_in
+from distdeconv.selection.contrasts import Contrast
+
+_MOST_CELLS = 8_000_000  # candidates × rows that are scored at once
+_HIT_COLUMNS = {"contrast": int, "first": int, "stop": int, "score": float, "is_hyper": bool}
+_DIGITS = 9
+
+
+@dataclass(frozen=True)
+class Search:
+    reference: Reference
+    settings: MarkerOptions  # resolved
+    contrasts: list[Contrast]
+
+    def best(self, parts: Sequence[Part], score: "Scorer", rows: int, keep: np.ndarray) -> pd.DataFrame:
+        """The `keep[contrast]` best hits of each contrast, best first.
+
+        `score` holds about `rows` values per candidate in memory.
+        """
+        if not parts:
+            return no_hits()
+        return map_reduce("markers", _best_in, partial(_join, keep), parts, self, score, rows, keep)
+
+    def quotas(self, single: int) -> np.ndarray:
+        """Groups and pairs keep more, since they give way wherever an earlier contrast took the region."""
+        return np.array(
+            [single * (1 if each.is_single else at + 1) for at, each in enumerate(self.contrasts)]
+        )
+
+
+Scorer = Callable[[Search, np.ndarray, np.ndarray], list[pd.DataFrame]]
+
+
+def hits(
+    contrast: int | np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    score: np.ndarray,
+    is_hyper: bool | np.ndarray,
+    **more: np.ndarray,
+) -> pd.DataFrame:
+    """Scored candidates. `more` are further columns for the marker list."""
+    columns = dict(zip(_HIT_COLUMNS, (contrast, starts, ends, rounded(score), is_hyper), strict=True))
+    return pd.DataFrame(columns | {name: rounded(values) for name, values in more.items()})
+
+
+def no_hits() -> pd.DataFrame:
+    return pd.DataFrame({name: np.zeros(0, kind) for name, kind in _HIT_COLUMNS.items()})
+
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    """Without the last bits, which depend on the order of a sum and must decide no tie or threshold."""
+    return np.round(values, _DIGITS)
+
+
+def best_of(found: pd.DataFrame, keep: int | np.ndarray) -> pd.DataFrame:
+    """Ties go to the earlier region."""
+    found = found.iloc[np.lexsort((found["stop"], found["first"], -found["score"], found["contrast"]))]
+    contrast = found["contrast"].to_numpy()
+    rank = np.arange(len(found)) - np.searchsorted(contrast, contrast)
+    return found[rank < (keep[contrast] if isinstance(keep, np.ndarray) else keep)].reset_index(drop=True)
+
+
+def listed_once(found: pd.DataFrame, top: int) -> pd.DataFrame:
+    """Each contrast in turn takes its `top` best among the regions that are still free."""
+    taken = found.iloc[:0]
+    for _, own in found.groupby("contrast"):
+        merged = pd.concat([taken, own]).drop_duplicates(["first", "stop"])
+        taken = merged.iloc[: len(taken) + top]
+    return taken.reset_index(drop=True)
+
+
+def _best_in(part: Part, search: Search, score: Scorer, rows: int, keep: np.ndarray) -> pd.DataFrame:
+    starts, ends = candidates_in(part, search.reference, search.settings)
+    best, step = no_hits(), max(_MOST_CELLS // rows, 1)
+    for at in range(0, len(starts), step):
+        best = _join(keep, best, *score(search, starts[at : at + step], ends[at : at + step]))
+    return best
+
+
+def _join(keep: np.ndarray, *tables: pd.DataFrame) -> pd.DataFrame:
+    filled = [table for table in tables if len(table)]
+    return best_of(pd.concat(filled), keep) if filled else no_hits()
