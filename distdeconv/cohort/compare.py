@@ -1,0 +1,77 @@
+"""`compare`: which cell types differ between groups of samples."""
+
+import logging
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from distdeconv.cluster.connection import connect
+from distdeconv.cohort.groups import Groups, SheetLike, split_groups
+from distdeconv.cohort.opening import check_replaceable, open_result
+from distdeconv.cohort.statistics import false_discovery_rates, roc_curve, two_groups
+from distdeconv.errors import UsageError
+from distdeconv.options.base import ComputeOptions
+from distdeconv.options.compare import CompareOptions
+from distdeconv.paths import PathLike, locate
+from distdeconv.tables import write_table
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    result: PathLike | xr.Dataset,
+    output: PathLike | None = None,
+    *,
+    sheet: SheetLike = None,
+    roc: PathLike | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Set each group against the baseline, cell type by cell type; the clearest differences come first.
+
+    The groups are those of the sheet that was deconvolved, or of `sheet`. The table is written to `output`,
+    and the points of the ROC curves to `roc`. `options` are those of `distdeconv compare`.
+    """
+    settings = CompareOptions.parse(options)
+    with connect(ComputeOptions(storage_options=settings.storage_options)):
+        table_path, roc_path = (None if path is None else locate(path) for path in (output, roc))
+        if table_path is not None and table_path == roc_path:
+            raise UsageError("give --roc another file than the output.")
+        for path, sign in ((table_path, b"p_mannwhitney"), (roc_path, b"false_positive_rate")):
+            if path is not None:
+                check_replaceable(path, sign, settings.overwrite)
+        groups = split_groups(open_result(result), sheet, settings)
+        for note in groups.notes:
+            log.warning(note)
+        table = compare_groups(groups, settings.equal_variance)
+        if table_path is not None:
+            write_table(table, table_path)
+        if roc_path is not None:
+            write_table(_roc_points(groups), roc_path)
+    return table
+
+
+def compare_groups(groups: Groups, equal_variance: bool = False) -> pd.DataFrame:
+    """The false discovery rates are over all rows."""
+    baseline, parts = groups.values[groups.baseline], []
+    for name in groups.others:
+        values = groups.values[name]
+        labels = {"cell_type": values.columns, "group": name, "baseline": groups.baseline}
+        sizes = {"n": len(values), "n_baseline": len(baseline)}
+        parts.append(
+            pd.DataFrame(labels | sizes | two_groups(values.to_numpy(), baseline.to_numpy(), equal_variance))
+        )
+    table = pd.concat(parts, ignore_index=True)
+    for test in ("t", "mannwhitney"):
+        rates = false_discovery_rates(table[f"p_{test}"].to_numpy())
+        table.insert(table.columns.get_loc(f"p_{test}") + 1, f"q_{test}", rates)
+    return table.sort_values(["p_mannwhitney", "p_t"], kind="stable", ignore_index=True)
+
+
+def _roc_points(groups: Groups) -> pd.DataFrame:
+    curves = {
+        (cell_type, name): roc_curve(groups.values[name][cell_type].to_numpy(), baseline.to_numpy())
+        for name in groups.others
+        for cell_type, baseline in groups.values[groups.baseline].items()
+    }
+    return pd.concat(curves, names=["cell_type", "group"]).reset_index(["cell_type", "group"])

@@ -1,0 +1,35 @@
+"""Options of `compare` and `report`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from distdeconv.options.base import Options
+
+SHEET_HELP = "Table with the columns sample and group.  [default: the sheet that was deconvolved]"
+
+_Members = Annotated[
+    tuple[str, ...], BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names)
+]
+
+
+class CompareOptions(Options):
+    column: str = Field("group", description="The sheet's column that holds the groups.")
+    baseline: str | None = Field(
+        None,
+        description="The group that the others are set against.  "
+        "[default: one named like control or healthy, else the first]",
+    )
+    sum: dict[str, _Members] = Field(
+        {}, description="Add up related cell types, as NAME=TYPE,TYPE. A * stands for any text."
+    )
+    variable: Literal["proportion", "excess"] = Field("proportion", description="What to compare.")
+    equal_variance: bool = Field(False, description="Student's t-test instead of Welch's.")
+    by_donor: bool = Field(True, description="Count a donor's samples in one group once, by their mean.")
+    poor_fits: bool = Field(True, description="Include samples that the atlas fits poorly.")
+    storage_options: dict[str, Any] = Field(
+        {}, exclude=True, repr=False, description="fsspec settings for URLs, as KEY=VALUE."
+    )
+    overwrite: bool = Field(
+        False, description="Replace a file at the output that this command did not write."
+    )

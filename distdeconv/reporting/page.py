@@ -1,0 +1,108 @@
+"""`report`: a result as one web page that needs no network and runs no script."""
+
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import jinja2
+import xarray as xr
+from upath import UPath
+
+from distdeconv.cluster.connection import connect
+from distdeconv.cohort.groups import SheetLike, has_column, sample_labels, split_groups
+from distdeconv.cohort.opening import check_replaceable, open_result
+from distdeconv.errors import InputError, UsageError
+from distdeconv.options.base import ComputeOptions
+from distdeconv.options.compare import CompareOptions
+from distdeconv.paths import PathLike, locate, replacing
+from distdeconv.reporting import sections
+from distdeconv.reporting.composition import MOST_GROUPS, MOST_NAMED_SAMPLES, lay_out, percent, proportions
+
+_SIGN = b'<meta name="generator" content="distdeconv'
+
+
+def report(
+    result: PathLike | xr.Dataset, output: PathLike | None = None, *, sheet: SheetLike = None, **options: Any
+) -> UPath:
+    """Write the page, by default as `report.html` beside the result, and return its path.
+
+    `sheet` and `options` shape the comparison of groups, as in `compare`.
+    """
+    settings = CompareOptions.parse(options)
+    with connect(ComputeOptions(storage_options=settings.storage_options)):
+        opened = open_result(result)
+        if output is None and isinstance(result, xr.Dataset):
+            raise UsageError("give an output file: a Dataset has no folder of its own.")
+        path = opened.encoding["location"].parent / "report.html" if output is None else locate(output)
+        check_replaceable(path, _SIGN, settings.overwrite)
+        write_report(opened, path, sheet, settings)
+    return path
+
+
+def write_report(
+    result: xr.Dataset, path: UPath, sheet: SheetLike = None, options: CompareOptions | None = None
+) -> None:
+    result, options = result.drop_vars("residual", errors="ignore").compute(), options or CompareOptions()
+    is_asked = sheet is not None or bool(options.model_fields_set - {"overwrite", "storage_options"})
+    labels, content = None, dict[str, Any]()
+    if is_asked or has_column(result, options.column):
+        labels = sample_labels(result, sheet, options.column)[0]
+        content |= _comparisons(result, sheet, options, is_asked)
+    table = proportions(result)
+    if len(table):
+        composition = lay_out(result, labels)
+        content |= {
+            "composition": composition,
+            "bands": sections.bands(composition) if len(table) > MOST_NAMED_SAMPLES else None,
+            "spreads": sections.spreads(table),
+            "matrix": sections.matrix(result),
+            "excess": sections.matrix(result, "excess") if "excess" in result else None,
+        }
+    provenance = dict(result.attrs.get("provenance", {}))
+    page = _template().render(
+        content,
+        version=result.attrs["software_version"],
+        sizes=result.sizes,
+        statuses=Counter(result["status"].values.tolist()),
+        status_of=dict(zip(result["sample"].values.tolist(), result["status"].values.tolist(), strict=True)),
+        models=sections.models_of(result),
+        notes=result.attrs.get("notes", []),
+        doubts=sections.doubts(result),
+        quality=sections.quality(result),
+        files=provenance.pop("files", {}),
+        provenance=list(sections.settings(provenance)),
+        options=options,
+    )
+    with replacing(path) as stream:
+        stream.write(page.encode())
+
+
+def _comparisons(
+    result: xr.Dataset, sheet: SheetLike, options: CompareOptions, is_asked: bool
+) -> dict[str, Any]:
+    """Groups that cannot be compared stop the page only if the comparison was asked for."""
+    try:
+        groups = split_groups(result, sheet, options)
+        if len(groups.values) > MOST_GROUPS:
+            raise InputError(f"the page shows at most {MOST_GROUPS} groups. `distdeconv compare` takes more.")
+    except InputError as error:
+        if is_asked:
+            raise
+        return {"group_notes": [f"No comparison: {error}"]}
+    return {"comparisons": sections.comparisons(groups, options.equal_variance), "group_notes": groups.notes}
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("distdeconv.reporting", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "figure": _figure, "thousands": "{:,}".format}
+    return environment.get_template("page.html")
+
+
+def _figure(value: float, form: str = ".2f") -> str:
+    return format(value, form) if value == value else "–"

@@ -1,0 +1,55 @@
+"""Made-up results with every optional variable, of any size."""
+
+import numpy as np
+import pandas as pd
+
+from distdeconv.cohort.schema import RESULT
+
+
+def make_result(samples, cell_types, groups=None, failed=(), poor=(), seed=0, **columns):
+    """`samples` and `cell_types` are names or numbers. The second group has more of the last type."""
+    rng = np.random.default_rng(seed)
+    if isinstance(samples, int):
+        samples = [f"plasma_{at:04}" for at in range(samples)]
+    if isinstance(cell_types, int):
+        cell_types = [f"Cell-type-{at + 1}" for at in range(cell_types)]
+    n, n_types = len(samples), len(cell_types)
+    shares = rng.gamma(0.1 + 30 / np.arange(1, n_types + 1) ** 1.7, size=(n, n_types))
+    shares[shares < 0.01] = 0
+    if groups is not None:
+        columns["group"] = groups
+        shares[pd.factorize(np.array(groups, object))[0] == 1, -1] += 4
+    shares /= shares.sum(axis=1, keepdims=True)
+    shares[list(failed)] = np.nan
+    status, reason = np.full(n, "ok", object), np.full(n, "", object)
+    status[list(poor)], reason[list(poor)] = "poor_fit", "12% of the reads fit no cell type of the atlas"
+    for row in failed:
+        status[row], reason[row] = "failed", f"{samples[row]}.pat.gz: cannot be read (no such file)."
+    margin, n_markers = 0.02 * np.sqrt(shares), 10 * n_types
+    residual = rng.normal(0, 0.03, (n, n_markers)) + 0 * shares[:, :1]
+    residual[list(poor), :10] -= 0.2
+    arrays = {
+        "sample": samples,
+        "cell_type": cell_types,
+        "marker": [f"chr1:{at}00-{at}90" for at in range(n_markers)],
+        "target": np.repeat(np.array(cell_types, object), 10),
+        "proportion": shares,
+        "ci_low": (shares - margin).clip(0),
+        "ci_high": (shares + margin + 0.001).clip(max=1),
+        "detection_limit": 0.002 + 0 * shares,
+        "status": status,
+        "reason": reason,
+        "model": ["statemix"] * n,
+        "reads_used": rng.integers(10_000, 500_000, n) + 0 * shares[:, 0],
+        "unexplained": 0.12 * (status == "poor_fit") + 0 * shares[:, 0],
+        "drop_reason": ["low_mapq", "duplicate"],
+        "dropped": rng.integers(0, 1_000, (n, 2)),
+        "residual": residual,
+    }
+    provenance = {
+        "atlas": "atlas.zarr",
+        "seed": 0,
+        "files": {name: f"data/{name}.pat.gz" for name in samples},
+    }
+    result = RESULT.dataset(arrays, provenance=provenance, notes=["Model: statemix."])
+    return RESULT.with_columns(result, pd.DataFrame(columns, dtype=object))
