@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from distdeconv.atlases.states import state_arrays
 from distdeconv.options.atlas import AtlasOptions
 from distdeconv.reference.batches import MarkerBatch
 
@@ -17,4 +18,4 @@ def estimate_batch(batch: MarkerBatch, options: AtlasOptions) -> dict[str, np.nd
     )
     uxm_counts = [reads.uxm_counts(batch.n_markers) for reads in batch.reads]
     arrays["uxm_counts"] = batch.pooled(uxm_counts, reads_only=True)
-    return arrays
+    return arrays | state_arrays(batch)

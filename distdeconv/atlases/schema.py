@@ -1,6 +1,9 @@
 """The variables of `atlas.zarr`. One imported from a published table has only those that the table gives.
 
 `cpg` lists each marker's CpGs in turn, `n_cpgs` of them, so a CpG in two markers appears twice.
+
+When cell types are merged, counts and `state_reads` add up; `state_weights` and `epistate_lambda` are averaged,
+weighted by `state_reads`. Variables without a `cell_type` dimension stay as they are.
 """
 
 import numpy as np
@@ -43,6 +46,15 @@ ATLAS = Schema(
         "epistate_theta": Variable(("epistate", "cpg"), float, "Epistate's methylation in each state"),
         "epistate_lambda": Variable(_PER_MARKER, float, "Epistate's share of reads in the high state"),
         "bic": Variable(("marker",), float, "two states against one; negative means bimodal"),
+        "state": Variable(("state",), np.int64, "a read state of statemix", True),
+        "n_states": Variable(("marker",), np.int64, "states in use; the others have no weight"),
+        "theta": Variable(("state", "cpg"), float, "methylation in each state"),
+        "state_weights": Variable((*_PER_MARKER, "state"), float, "share of the type's reads in each state"),
+        "state_reads": Variable(_PER_MARKER, float, "independent reads that the weights are worth"),
+        "profile_prior": Variable(
+            ("marker",), float, "if not 0, types have their own profiles, with this many pooled calls added"
+        ),
+        "donor_variation": Variable(("marker",), float, "variance between donors over that between reads"),
     },
 )
 
@@ -51,4 +63,5 @@ LABELS = {
     "min_cpgs": (1, 2, 3, 4, 5),
     "uxm_class": ("U", "X", "M"),
     "epistate": ("high", "low"),
+    "state": (0, 1, 2, 3),
 }
