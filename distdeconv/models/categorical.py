@@ -1,0 +1,121 @@
+"""CelFiE and CelFEER: counts in two or five categories, drawn from a mixture of the cell types' profiles."""
+
+from abc import abstractmethod
+
+import numpy as np
+import xarray as xr
+
+from distdeconv.models.base import CohortModel, Estimate, Likelihood, require_data
+from distdeconv.models.joint_counts import fit_counts
+from distdeconv.models.observed import Observed
+from distdeconv.options.models import ModelOptions
+
+
+class Categorical(CohortModel):
+    """A feature is a CpG or a marker. `reference` is (cell_type, feature, category)."""
+
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
+        super().__init__(atlas, options)
+        self.marker = np.arange(len(self.n_cpgs))  # of each feature
+        self.reference = np.maximum(np.nan_to_num(self.reference_counts(atlas)), 0)
+        self.covered = self.reference.any(axis=2)
+
+    @abstractmethod
+    def reference_counts(self, atlas: xr.Dataset) -> np.ndarray: ...
+
+    @abstractmethod
+    def sample_counts(self, observed: Observed) -> np.ndarray | None: ...
+
+    @abstractmethod
+    def padded(self, reference: np.ndarray, n_samples: int) -> np.ndarray:
+        """The reference with its pseudocounts, at its weight in a cohort of this size."""
+
+    def likelihood(self, observed: Observed) -> Likelihood:
+        """A feature that is missing from any type is ignored in all, so that it favours none."""
+        counts = self._counts(observed) * self.covered.all(axis=0)[:, None]
+        feature, category = np.nonzero(counts)
+        padded = self.padded(self.reference, 1)
+        matrix = (padded[:, feature, category] / padded.sum(axis=2)[:, feature]).T
+        return Likelihood(
+            np.ascontiguousarray(matrix),
+            counts[feature, category],
+            self.marker[feature],
+            np.zeros(len(feature)),
+        )
+
+    def summarise(self, observed: Observed) -> np.ndarray:
+        counts = (self._counts(observed) * self.covered.any(axis=0)[:, None]).astype(np.float32)
+        require_data(counts.sum())
+        return counts
+
+    def fit_cohort(self, summaries: list[np.ndarray]) -> tuple[list[Estimate], np.ndarray]:
+        unknowns = np.zeros((self.options.unknowns, *self.reference.shape[1:]))
+        reference = self.padded(np.concatenate([self.reference, unknowns]), len(summaries))
+        fit = fit_counts([each.T for each in summaries], reference.transpose(0, 2, 1).copy(), self.options)
+        proportions, profiles = fit.shares
+        # Unknown types have no order of their own: the largest comes first.
+        n_known = len(self.reference)
+        order = np.r_[:n_known, n_known + np.argsort(-proportions[:, n_known:].sum(axis=0), kind="stable")]
+        estimates = [
+            Estimate(
+                shares[order],
+                float(counts.sum(dtype=float)),
+                len(np.unique(self.marker[counts.any(axis=1)])),
+                fit.converged,
+                more={
+                    "iterations": fit.iterations,
+                    "log_likelihood": np.vdot(counts.T, np.log(np.tensordot(shares, profiles, 1))),
+                },
+            )
+            for shares, counts in zip(proportions, summaries, strict=True)
+        ]
+        return estimates, profiles[order[n_known:]].transpose(0, 2, 1)
+
+    def _counts(self, observed: Observed) -> np.ndarray:
+        counts = self.sample_counts(observed)
+        assert counts is not None
+        return counts
+
+
+class CelfieSum(Categorical):
+    def reference_counts(self, atlas: xr.Dataset) -> np.ndarray:
+        return call_counts(atlas["marker_meth"], atlas["marker_depth"])
+
+    def sample_counts(self, observed: Observed) -> np.ndarray | None:
+        return observed.marker_counts
+
+    def padded(self, reference: np.ndarray, n_samples: int) -> np.ndarray:
+        return np.asarray(reference + (reference == 0).any(axis=2, keepdims=True))
+
+
+class Celfie(CelfieSum):
+    """Per CpG if the atlas has single CpGs; a CelFiE table has one row per region."""
+
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
+        self.per_cpg = "meth" in atlas
+        super().__init__(atlas, options)
+        if self.per_cpg:
+            self.marker = np.repeat(self.marker, self.n_cpgs)
+
+    def reference_counts(self, atlas: xr.Dataset) -> np.ndarray:
+        return call_counts(atlas["meth"], atlas["depth"]) if self.per_cpg else super().reference_counts(atlas)
+
+    def sample_counts(self, observed: Observed) -> np.ndarray | None:
+        return observed.cpg_counts if self.per_cpg else observed.marker_counts
+
+
+class Celfeer(Categorical):
+    def reference_counts(self, atlas: xr.Dataset) -> np.ndarray:
+        return atlas["bins"].values
+
+    def sample_counts(self, observed: Observed) -> np.ndarray | None:
+        return observed.bins
+
+    def padded(self, reference: np.ndarray, n_samples: int) -> np.ndarray:
+        is_sparse = ((reference == 0) | (reference == 1)).any(axis=2, keepdims=True)
+        return np.asarray(n_samples * (reference + 0.01 * is_sparse))
+
+
+def call_counts(meth: xr.DataArray, depth: xr.DataArray) -> np.ndarray:
+    """With a last axis of unmethylated and methylated calls."""
+    return np.stack([depth.values - meth.values, meth.values], axis=-1)
