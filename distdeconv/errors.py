@@ -20,6 +20,12 @@ class UsageError(DistdeconvError):
     exit_status = 2
 
 
+def missing_extra(need: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{need} needs the '{extra}' extra. In distdeconv's folder, run: pip install '.[{extra}]'"
+    )
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error about a misspelt `word`, or nothing if no choice is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -176,6 +176,13 @@ def describe_sites(starts: np.ndarray, ends: np.ndarray, sites: CpGIndex) -> pd.
     return regions
 
 
+def for_users(regions: pd.DataFrame) -> pd.DataFrame:
+    """With missing values for unknown coordinates."""
+    return regions.assign(
+        **{name: regions[name].astype("Int64").mask(regions[name] == UNKNOWN) for name in COLUMNS[1:5]}
+    )
+
+
 def match_regions(wanted: pd.DataFrame, among: pd.DataFrame) -> np.ndarray:
     """For each wanted region, the first row of `among` with the same coordinates, or -1."""
     rows = np.full(len(wanted), -1)

@@ -9,7 +9,7 @@ from distdeconv.errors import InputError, suggest
 from distdeconv.paths import PathLike, locate
 from distdeconv.tables import Start, Table, column_key, read_table
 
-_ALIASES = {
+ALIASES = {
     "sample": ("sample_id", "sample_name", "name", "id"),
     "path": ("file", "filename", "file_path", "url"),
     "cell_type": (),
@@ -73,7 +73,7 @@ def parse_sheet(sheet: PathLike | pd.DataFrame, *, is_reference: bool = False) -
 def starts_sheet(cells: list[str]) -> Start:
     """A header has `sample` and `path`, one of which may be misspelt, so that the error can say which."""
     keys = set(map(column_key, cells))
-    found = [keys & set(map(column_key, (name, *_ALIASES[name]))) for name in ("sample", "path")]
+    found = [keys & set(map(column_key, (name, *ALIASES[name]))) for name in ("sample", "path")]
     near = [any(suggest(key, [name]) for key in keys) for name in ("sample", "path")]
     labelled = keys & {"celltype", "group", "donor"}
     return "header" if all(found) or (any(found) and (all(near) or labelled)) else None
@@ -81,7 +81,7 @@ def starts_sheet(cells: list[str]) -> Start:
 
 def _named_columns(table: Table, required: tuple[str, ...]) -> pd.DataFrame:
     names = dict(enumerate(table.header))
-    for name, aliases in _ALIASES.items():
+    for name, aliases in ALIASES.items():
         column = table.require(name, *aliases) if name in required else table.find(name, *aliases)
         if column is not None:
             names[column] = name

@@ -13,6 +13,7 @@ import xarray as xr
 
 from distdeconv.atlases import wide_tables as wide
 from distdeconv.atlases.layout import Panel, assemble, place_markers, site_arrays, sum_per_marker
+from distdeconv.atlases.uxm import min_cpgs_in_name
 from distdeconv.errors import InputError, UsageError
 from distdeconv.genome.index import CpGIndex
 from distdeconv.regions import UNKNOWN, match_regions, ragged_range, regions_of
@@ -64,11 +65,13 @@ def import_atlas(
             arrays[name] = (
                 values[[piece.cell_types.index(each) for each in cell_types]] if piece.cell_types else values
             )
+        if "uxm_fraction" in piece.arrays and (shortest := min_cpgs_in_name(PurePath(piece.source).name)):
+            located.attrs["uxm_min_cpgs"] = shortest
         if "direction" in piece.regions:
             arrays["direction"] = piece.regions["direction"].to_numpy()[match_regions(markers, piece.regions)]
     if "epistate_theta" in arrays:
         _drop_markers_without_thetas(arrays)
-    atlas = assemble(markers, cell_types, arrays, **{**located.attrs, **_min_cpgs(pieces)})
+    atlas = assemble(markers, cell_types, arrays, **located.attrs)
     atlas.encoding = {"name": " and ".join(piece.source for piece in pieces), "lacks_markers": lacks_markers}
     return atlas
 
@@ -194,9 +197,3 @@ def _drop_markers_without_thetas(arrays: dict[str, Any]) -> None:
         raise UsageError("Epistate's thetas need its lambdas as a further --atlas.")
     known = ~np.isnan(arrays["epistate_theta"]).any(axis=0)
     arrays["epistate_lambda"][:, sum_per_marker(known.astype(float), arrays["n_cpgs"]) == 0] = np.nan
-
-
-def _min_cpgs(pieces: list[_Piece]) -> dict[str, int]:
-    """UXM records the shortest read that it counted only in the file's name."""
-    names = [PurePath(piece.source).name for piece in pieces if "uxm_fraction" in piece.arrays]
-    return {"uxm_min_cpgs": int(found[1]) for name in names if (found := re.search(r"\.l([1-5])\.", name))}

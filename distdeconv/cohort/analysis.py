@@ -95,4 +95,4 @@ def _read(sample: Sample, analysis: Analysis, tally: Tally) -> Observed:
         )
         raise InputError(f"{shown(path)} has no reads at the markers: {seen}.")
     observed = Observed.from_reads(reads, analysis.n_cpgs)
-    return observed if file_format.has_reads else Observed(None, observed.cpg_counts, observed.marker_counts)
+    return observed if file_format.has_reads else observed.without_reads()

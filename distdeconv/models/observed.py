@@ -29,6 +29,10 @@ class Observed:
         counts = reads.cpg_counts(int(n_cpgs.sum()))
         return cls(reads, counts, sum_per_marker(counts, n_cpgs, axis=0), reads.bin_counts(len(n_cpgs)))
 
+    def without_reads(self) -> "Observed":
+        """For a source whose "reads" were only counts per CpG."""
+        return Observed(None, self.cpg_counts, self.marker_counts)
+
     @property
     def forms(self) -> frozenset[Form]:
         return frozenset(form for form in FROM_READS if getattr(self, form) is not None)

@@ -1,10 +1,8 @@
 """One ingest task: a sample's reads over a run of chunks, from its file into the store."""
 
 import json
-import pickle
-import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,8 +18,7 @@ from distdeconv.limits import MAX_READ_COUNT, MAX_READ_CPGS
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import replacing, shown
 from distdeconv.reference.packing import pack, unpack, word_count
-
-_SPILL_BYTES = 2**27
+from distdeconv.reference.sorting import by_chunk
 
 
 @dataclass(frozen=True)
@@ -103,42 +100,10 @@ def _parsed(part: Part, to: Destination, tally: Tally) -> Iterator[tuple[int, Fr
         sites = replace(sites, positions=np.asarray(to.position[low : low + len(sites)]))
     query = Query(sites, to.options, (part.start - low, part.stop - low))
     batches = (reads.shifted(low) for reads in read_sample(part.source, part.file_format, query, tally))
-    for chunk, reads in _by_chunk(batches, part.start, part.stop, to.chunk_size):
+    for chunk, reads in by_chunk(batches, part.start, part.stop, to.chunk_size):
         words = pack(reads)
         part.reads[chunk, : len(words)] = words
         yield chunk, reads
-
-
-def _by_chunk(
-    batches: Iterable[Fragments], start: int, stop: int, size: int
-) -> Iterator[tuple[int, Fragments]]:
-    """Each chunk with all the reads that overlap it, sorted. Input may be in any order and of any size."""
-    places: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    with tempfile.SpooledTemporaryFile(_SPILL_BYTES) as spill:
-        for batch in batches:
-            for chunk, reads in _split(batch.sorted(), size):
-                if start <= chunk * size < stop:
-                    places[chunk].append((spill.tell(), reads.n_rows))
-                    pickle.dump(pack(reads), spill, pickle.HIGHEST_PROTOCOL)
-        for chunk in sorted(places):
-            pieces = []
-            for offset, rows in places[chunk]:
-                spill.seek(offset)
-                pieces.append(unpack(pickle.load(spill), rows))
-            yield chunk, Fragments.concatenate(pieces).sorted()
-
-
-def _split(reads: Fragments, size: int) -> Iterator[tuple[int, Fragments]]:
-    if not reads.n_rows:
-        return
-    end = reads.end
-    reach = np.maximum.accumulate(end)
-    chunk = int(reads.first[0]) // size
-    while (low := int(np.searchsorted(reach, chunk * size, side="right"))) < reads.n_rows:
-        chunk = max(chunk, int(reads.first[low]) // size)
-        high = int(np.searchsorted(reads.first, (chunk + 1) * size))
-        yield chunk, reads.between(low, high).take(end[low:high] > chunk * size)
-        chunk += 1
 
 
 def _write_counts(part: Part, to: Destination, chunk: int, reads: Fragments) -> tuple[int, int, int]:

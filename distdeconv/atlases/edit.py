@@ -1,0 +1,143 @@
+"""`edit_atlas`: keep, drop, rename or merge cell types, or keep the best markers, without the reference."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from distdeconv.atlases.layout import atlas_name, take_markers
+from distdeconv.atlases.load import AtlasSource, load_atlas
+from distdeconv.atlases.schema import ATLAS
+from distdeconv.cluster.connection import connect
+from distdeconv.errors import InputError, UsageError, suggest
+from distdeconv.locking import exclusive
+from distdeconv.options.editing import EditOptions
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.stores import fingerprint, write_store
+
+log = logging.getLogger(__name__)
+
+# Merged types average these; their other variables are counts, which add up.
+_SHARES = ("state_weights", "epistate_lambda", "uxm_fraction")
+
+
+def edit_atlas(
+    atlas: AtlasSource | Sequence[AtlasSource], output: PathLike | None = None, **options: Any
+) -> xr.Dataset:
+    """A changed copy of an atlas or published table. Markers of dropped types go with them.
+
+    All options name the types as the given atlas does. They are those of `distdeconv edit-atlas`.
+    """
+    settings = EditOptions.parse(options)
+    with connect(settings):
+        source = load_atlas(atlas)
+        if output is not None and shown(locate(output)) == atlas_name(source) and not settings.overwrite:
+            raise UsageError(
+                f"{atlas_name(source)} is the input. Choose another output, or give --overwrite."
+            )
+        edited = _regrouped(source, _new_names(source, settings))
+        if settings.top:
+            edited = _best(edited, settings.top)
+        edited.encoding = {}
+        edited.attrs = {
+            **source.attrs,
+            **ATLAS.attrs(),
+            "fingerprint": fingerprint({name: each.values for name, each in edited.variables.items()}),
+            "provenance": {"edited_from": atlas_name(source), **settings.parameters()},
+        }
+        if output is not None:
+            with exclusive(locate(output)):
+                write_store(edited, locate(output))
+        return edited
+
+
+def _new_names(atlas: xr.Dataset, settings: EditOptions) -> dict[str, str]:
+    """The new name of each type that stays."""
+    names = atlas["cell_type"].values.tolist()
+    groups = {
+        new: [part.strip() for part in old.split(",")] if isinstance(old, str) else old
+        for new, old in settings.merge.items()
+    }
+    changes = [*settings.rename.items(), *((old, new) for new, members in groups.items() for old in members)]
+    changed = dict(changes)
+    for name in (*settings.keep, *settings.drop, *changed):
+        if name not in names:
+            raise UsageError(f"{atlas_name(atlas)} has no cell type '{name}'.{suggest(name, names)}")
+    if len(changed) < len(changes) or not all(changed.values()):
+        raise UsageError("each cell type can be renamed or merged once, to a name that is not empty.")
+    kept = {
+        name: changed.get(name, name)
+        for name in names
+        if name in (settings.keep or names) and name not in settings.drop
+    }
+    for old, new in kept.items():
+        if list(kept.values()).count(new) > 1 and old not in groups.get(new, ()):
+            raise UsageError(f"two cell types would be named '{new}'. To pool them, list both in --merge.")
+    if len(set(kept.values())) < 2:
+        raise UsageError("an atlas needs two or more cell types.")
+    return kept
+
+
+def _regrouped(atlas: xr.Dataset, new_names: dict[str, str]) -> xr.Dataset:
+    old_names, types = atlas["cell_type"].values.tolist(), list(dict.fromkeys(new_names.values()))
+    members = np.array([[new_names.get(old) == new for old in old_names] for new in types], float)
+    arrays: dict[str, Any] = {"cell_type": types}
+    for name, variable in atlas.data_vars.items():
+        if "cell_type" not in variable.dims:
+            continue
+        values, weights = np.nan_to_num(variable.values), variable.notnull().astype(float)
+        if name in _SHARES:
+            weights = (weights * (atlas.get("state_reads", 0) + 1e-9)).values
+            total = np.tensordot(members, weights, 1)
+            arrays[str(name)] = np.tensordot(members, values * weights, 1) / np.where(
+                total > 0, total, np.nan
+            )
+        else:
+            arrays[str(name)] = np.tensordot(members, values, 1)
+    if "n_donors" in atlas:  # merged types may share donors
+        arrays["n_donors"] = (members * atlas["n_donors"].values).max(axis=1)
+    targets = [_new_target(target, old_names, new_names) for target in atlas["target"].values.tolist()]
+    arrays["target"] = [target or "" for target in targets]
+    regrouped = xr.merge(
+        [atlas.drop_dims("cell_type").drop_vars("target"), ATLAS.dataset(arrays)], compat="override"
+    )
+    kept = np.flatnonzero([target is not None for target in targets])
+    if not len(kept):
+        raise InputError(f"{atlas_name(atlas)} has no markers for the cell types that stay.")
+    return take_markers(regrouped, kept)
+
+
+def _new_target(target: str, old_names: list[str], new_names: dict[str, str]) -> str | None:
+    """None if the marker has lost its purpose. A target is a type, a group `A,B` or a pair `A vs B`."""
+    sides = [[target]] if target in old_names else [side.split(",") for side in target.split(" vs ")]
+    if not all(name in old_names for side in sides for name in side):
+        return target
+    renamed = [
+        ",".join(dict.fromkeys(new_names[name] for name in side if name in new_names)) for side in sides
+    ]
+    return " vs ".join(renamed) if all(renamed) and len(set(renamed)) == len(renamed) else None
+
+
+def _best(atlas: xr.Dataset, top: int) -> xr.Dataset:
+    scores = atlas["score"].values if "score" in atlas.variables else _separation(atlas)
+    targets = atlas["target"].values.tolist()
+    ranks = pd.Series(scores).groupby(targets).rank(method="first", ascending=False, na_option="bottom")
+    return take_markers(atlas, np.flatnonzero(ranks <= top))
+
+
+def _separation(atlas: xr.Dataset) -> np.ndarray:
+    """For lists without scores: how far the target lies beyond the nearest other type."""
+    if "marker_meth" in atlas:
+        values = atlas["marker_meth"] / atlas["marker_depth"].where(atlas["marker_depth"] > 0)
+    elif "uxm_fraction" in atlas:
+        values = atlas["uxm_fraction"]
+    else:
+        raise InputError(f"{atlas_name(atlas)} has no scores or methylation to rank its markers by.")
+    table = values.T.to_pandas().reset_index(drop=True)
+    is_target = atlas["target"].values.astype(object)[:, None] == atlas["cell_type"].values.astype(object)
+    own, others = table.where(is_target).mean(axis=1), table.mask(is_target)
+    gap = np.maximum(own - others.max(axis=1), others.min(axis=1) - own)
+    return np.asarray(np.where(is_target.any(axis=1), gap, table.std(axis=1)))

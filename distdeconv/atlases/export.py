@@ -1,0 +1,45 @@
+"""`export_atlas`: an atlas as the table that UXM reads."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from distdeconv.atlases.layout import atlas_name, regions_of_atlas
+from distdeconv.atlases.load import load_atlas
+from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS, min_cpgs_in_name, uxm_fractions
+from distdeconv.cluster.connection import connect
+from distdeconv.errors import InputError, UsageError
+from distdeconv.options.editing import ExportOptions
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.regions import for_users
+from distdeconv.tables import check_replaceable, write_table
+
+
+def export_atlas(
+    atlas: PathLike | xr.Dataset, output: PathLike | None = None, **options: Any
+) -> pd.DataFrame:
+    """The share of U (or M) reads per marker and cell type. `options` are those of `distdeconv export-atlas`."""
+    settings = ExportOptions.parse(options)
+    with connect(settings):
+        source, path = load_atlas(atlas), None if output is None else locate(output)
+        if "uxm_counts" not in source and "uxm_fraction" not in source:
+            raise InputError(f"{atlas_name(source)} has no read counts, which a UXM table needs.")
+        named = (path and min_cpgs_in_name(path.name)) or DEFAULT_MIN_CPGS
+        min_cpgs = settings.min_cpgs or source.attrs.get("uxm_min_cpgs") or named
+        if path and min_cpgs != named:
+            raise UsageError(
+                f"only its name records a table's shortest reads. Put .l{min_cpgs}. in {shown(path)}."
+            )
+        counted, fractions = uxm_fractions(source, min_cpgs)
+        regions = for_users(regions_of_atlas(source)).reset_index(drop=True)
+        regions["name"], regions["direction"] = source["marker"].values.tolist(), np.where(counted, "M", "U")
+        table = pd.concat(
+            [regions, pd.DataFrame(fractions, columns=source["cell_type"].values.tolist())], axis=1
+        )
+        table = table.sort_values("startCpG", kind="stable", ignore_index=True)
+        if path:
+            check_replaceable(path, b"name\tdirection", settings.overwrite)
+            write_table(table, path)
+        return table

@@ -1,0 +1,158 @@
+"""`convert`: reads of any format as indexed PAT."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from upath import UPath
+
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import InputError, UsageError
+from distdeconv.formats.pat_writer import write_pat
+from distdeconv.formats.query import Query, Tally
+from distdeconv.formats.registry import Format, detect, read_sample
+from distdeconv.fragments import Fragments
+from distdeconv.genome.index import CpGIndex
+from distdeconv.genome.load import load_genome
+from distdeconv.genome.mask import apply_mask
+from distdeconv.limits import MAX_READ_CPGS
+from distdeconv.options.convert import ConvertOptions
+from distdeconv.paths import PathLike, identity, is_local, locate, shown
+from distdeconv.reference.sorting import by_chunk
+from distdeconv.stores import Schema, Variable
+
+log = logging.getLogger(__name__)
+
+_PART_BYTES = 2**25
+_FEWEST_PART_CPGS = 20_000  # each part also reads a margin, which must stay small beside it
+_PARTS_AT_ONCE = 32
+_SORTED_CPGS = 2**18
+
+ACCOUNT = Schema(
+    "conversion",
+    {
+        "reads_seen": Variable((), np.int64, "reads in the file"),
+        "drop_reason": Variable(("drop_reason",), object, "why reads were refused", True),
+        "dropped": Variable(("drop_reason",), np.int64, "reads refused, by reason"),
+        "reads_kept": Variable((), np.int64, "reads that were not refused"),
+        "fragments": Variable((), np.int64, "molecules written; two mates are one"),
+        "mean_methylation": Variable((), float, "share of methylated calls"),
+        "conversion_rate": Variable((), float, "share of cytosines outside CpGs that were converted"),
+    },
+)
+
+
+def convert(reads: PathLike, output: PathLike, **options: Any) -> xr.Dataset:
+    """Write a file of reads as sorted PAT with a `.csi` index, and return the account of its reads.
+
+    `options` are those of `distdeconv convert`; `genome` is required.
+    """
+    settings = ConvertOptions.parse(options)
+    with connect(settings):
+        source, target = locate(reads), locate(output)
+        _check_output(source, target, settings.overwrite)
+        file_format = detect(source, settings)
+        if not file_format.has_reads:
+            raise InputError(
+                f"{shown(source)} holds counts per CpG ({file_format.name}), and PAT needs reads."
+            )
+        sites = load_genome(settings.genome)
+        if not isinstance(sites.numbers, range):
+            raise InputError(
+                f"{sites.origin} does not number every CpG, as PAT does. Give the genome's FASTA."
+            )
+        if settings.mask:
+            sites = apply_mask(sites, locate(settings.mask))
+        conversion = _Conversion(source, file_format, sites, settings)
+        n_fragments = write_pat(target, conversion.batches(), sites.contigs)
+    if not n_fragments:
+        log.warning("%s has no usable reads, so %s is empty.", shown(source), shown(target))
+    return conversion.account(n_fragments)
+
+
+def _check_output(source: UPath, target: UPath, overwrite: bool) -> None:
+    if not target.name.endswith(".gz") or target.is_dir():
+        raise UsageError(
+            f"{shown(target)}: the output is a compressed file. Give a name that ends in .pat.gz."
+        )
+    if not target.exists():
+        return
+    if source == target or (is_local(source) and is_local(target) and source.resolve() == target.resolve()):
+        raise UsageError(f"{shown(target)} is the input. Choose another output.")
+    if not target.name.endswith(".pat.gz") and not overwrite:
+        raise UsageError(
+            f"{shown(target)} exists and is not named as PAT. Choose another, or give --overwrite."
+        )
+
+
+@dataclass
+class _Conversion:
+    source: UPath
+    file_format: Format
+    sites: CpGIndex
+    options: ConvertOptions
+    tally: Tally = field(default_factory=Tally)
+    n_meth: int = 0
+    n_unmeth: int = 0
+
+    def batches(self) -> Iterator[Fragments]:
+        """In order along the genome, and numbered as the PAT writer takes them."""
+        assert isinstance(self.sites.numbers, range)
+        for reads in self._in_order():
+            unmeth, meth = (
+                reads.site_counts(int(reads.first.min()), int(reads.end.max())).sum(axis=0).tolist()
+            )
+            self.n_meth, self.n_unmeth = self.n_meth + meth, self.n_unmeth + unmeth
+            yield reads.shifted(self.sites.numbers.start - 1)
+
+    def account(self, n_fragments: int) -> xr.Dataset:
+        dropped, n_calls = dict((+self.tally.dropped).most_common()), self.n_meth + self.n_unmeth
+        values = {
+            "reads_seen": self.tally.seen,
+            "drop_reason": list(dropped),
+            "dropped": list(dropped.values()),
+            "reads_kept": self.tally.seen - sum(dropped.values()),
+            "fragments": n_fragments,
+            "mean_methylation": self.n_meth / n_calls if n_calls else np.nan,
+            "conversion_rate": self.tally.conversion_rate,
+        }
+        return ACCOUNT.dataset(values, source=shown(self.source), parameters=self.options.parameters())
+
+    def _in_order(self) -> Iterator[Fragments]:
+        n_sites = len(self.sites)
+        n_parts = min(identity(self.source)[1] // _PART_BYTES, n_sites // _FEWEST_PART_CPGS)
+        if n_parts < 2 or self.file_format.reader.extent(self.source) is None:
+            batches = read_sample(self.source, self.file_format, Query(self.sites, self.options), self.tally)
+            for chunk, reads in by_chunk(batches, 0, n_sites, _SORTED_CPGS):
+                if (own := reads.take(reads.first >= chunk * _SORTED_CPGS)).n_rows:
+                    yield own
+            return
+        spans = list(pairwise(np.linspace(0, n_sites, n_parts + 1).astype(int).tolist()))
+        for at in range(0, n_parts, _PARTS_AT_ONCE):
+            parts = [self._part(*span) for span in spans[at : at + _PARTS_AT_ONCE]]
+            for reads, tally in map_tasks("convert", _read_part, parts, self.source, self.file_format):
+                self.tally += tally
+                if reads.n_rows:
+                    yield reads
+
+    def _part(self, start: int, stop: int) -> tuple[int, Query]:
+        low = max(start - MAX_READ_CPGS, 0)
+        return low, Query(
+            self.sites.between(low, stop + MAX_READ_CPGS), self.options, (start - low, stop - low)
+        )
+
+
+def _read_part(part: tuple[int, Query], source: UPath, file_format: Format) -> tuple[Fragments, Tally]:
+    (low, query), tally = part, Tally()
+    assert query.span is not None
+    start, stop = query.span
+    own = [
+        reads.take((reads.first >= start) & (reads.first < stop))
+        for reads in read_sample(source, file_format, query, tally)
+    ]
+    return Fragments.concatenate(own).shifted(low), tally

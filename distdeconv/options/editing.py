@@ -1,0 +1,28 @@
+"""Options of `edit-atlas` and `export-atlas`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from distdeconv.options.base import ComputeOptions, OneOrMany
+
+
+class EditOptions(ComputeOptions):
+    keep: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), description="Keep only these types. May be repeated."
+    )
+    drop: Annotated[tuple[str, ...], OneOrMany] = Field((), description="Drop this type. May be repeated.")
+    rename: dict[str, str] = Field({}, description="OLD=NEW. May be repeated.")
+    merge: dict[str, str | tuple[str, ...]] = Field(
+        {}, description="Pool types, as NEW=A,B. May be repeated."
+    )
+    top: int | None = Field(None, ge=1, description="Keep each target's best markers, this many.")
+
+
+class ExportOptions(ComputeOptions):
+    min_cpgs: int | None = Field(
+        None,
+        ge=1,
+        le=5,
+        description="Fewest calls on a counted read.  [default: as in the name's .lN., or 4]",
+    )

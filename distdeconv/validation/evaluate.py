@@ -1,0 +1,163 @@
+"""`evaluate`: how well markers and models do on mixtures of donors that they have never seen."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from upath import UPath
+
+from distdeconv.atlases.build import atlas as build_atlas
+from distdeconv.atlases.layout import place_markers, regions_of_atlas
+from distdeconv.clipping import clip
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import InputError, UsageError
+from distdeconv.fragments import Fragments
+from distdeconv.models.base import Model
+from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS, Observed
+from distdeconv.models.registry import make_model, supported_models
+from distdeconv.options.markers import MarkerOptions
+from distdeconv.options.models import ModelOptions
+from distdeconv.options.validation import EvaluateOptions
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.reference.store import Reference
+from distdeconv.regions import ragged_range
+from distdeconv.selection.select import markers as select_markers
+from distdeconv.tables import check_replaceable, write_table
+from distdeconv.validation.drawing import Pool, chances_for
+from distdeconv.validation.scores import nrmse
+
+log = logging.getLogger(__name__)
+
+_TABLES = {
+    "nrmse.tsv": ["nrmse", "depth", "fold"],
+    "bias.tsv": ["bias", "rmse"],
+    "confusion.tsv": ["confusion"],
+    "estimates.tsv": ["proportion", "truth"],
+}
+
+
+def evaluate(
+    reference: PathLike | xr.Dataset,
+    output: PathLike | None = None,
+    *,
+    markers: PathLike | pd.DataFrame | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Leave each donor out of marker selection and the atlas, and deconvolve mixtures of the left-out reads.
+
+    Returns `nrmse` (model, mixture), `bias` and `rmse` (model, cell_type), `confusion` (model, true_type,
+    cell_type) from pure samples, and every `proportion` with its `truth`. Given `markers` are used in every
+    fold. `options` are those of `distdeconv evaluate`, which include those of `distdeconv markers`.
+    """
+    selection = {name: value for name, value in options.items() if name in MarkerOptions.model_fields}
+    is_frame = isinstance(options.get("regions"), pd.DataFrame)
+    settings = EvaluateOptions.parse({**options, "regions": None} if is_frame else options)
+    selection.pop("scheduler", None)
+    with connect(settings):
+        source, folder = Reference.open(reference), None if output is None else locate(output)
+        for name in _TABLES if folder else ():
+            assert folder
+            check_replaceable(folder / name, b"model\t", settings.overwrite)
+        folds = []
+        for number, held_out in enumerate(_folds(source)[: settings.folds]):
+            log.info(
+                "Fold %d: without %s.", number + 1, ", ".join(source.samples["donor"][held_out].unique())
+            )
+            training = source.select(~held_out)
+            chosen = select_markers(training, **selection) if markers is None else markers
+            folds.append(_test_fold(number, build_atlas(training, chosen), source, held_out, settings))
+        scores = _scores(xr.concat(folds, "mixture", join="exact"))
+        if folder:
+            _write(scores, folder)
+        return scores
+
+
+def _folds(reference: Reference) -> list[np.ndarray]:
+    """Masks of samples. Donors who gave different cell types share a fold, so that it can mix many types."""
+    samples = reference.samples
+    donors_of_type = samples.groupby("cell_type")["donor"].nunique()
+    if single := [name for name in reference.cell_types if donors_of_type[name] < 2]:
+        log.warning("Not tested, for want of a second donor: %s.", ", ".join(single))
+    given = {donor: set(rows["cell_type"]) for donor, rows in samples.groupby("donor", sort=False)}
+    folds: list[tuple[list[str], set[str]]] = []
+    for donor in sorted(
+        (donor for donor in given if given[donor] - set(single)), key=lambda donor: -len(given[donor])
+    ):
+        if all(types & given[donor] for _, types in folds):
+            folds.append(([], set()))
+        donors, types = next(fold for fold in folds if not fold[1] & given[donor])
+        donors.append(str(donor))
+        types |= given[donor]
+    if not folds:
+        raise InputError(f"{shown(reference.path)}: no cell type has two donors, so none can be left out.")
+    return [samples["donor"].isin(donors).to_numpy() for donors, _ in folds]
+
+
+def _test_fold(
+    number: int, atlas: xr.Dataset, reference: Reference, held_out: np.ndarray, settings: EvaluateOptions
+) -> xr.Dataset:
+    known = atlas["cell_type"].values.tolist()
+    test = reference.select(held_out & reference.samples["cell_type"].isin(known).to_numpy())
+    has_reads, types = bool(test.samples["has_reads"].all()), test.cell_types
+    usable = supported_models(atlas, FROM_READS if reference.samples["has_reads"].all() else FROM_CPG_COUNTS)
+    for name in set(settings.model) - set(usable):
+        raise UsageError(f"this reference cannot support {name}. It supports: {', '.join(usable)}.")
+    model_options = ModelOptions.parse(settings.model_option)
+    models = {name: make_model(name, atlas, model_options) for name in settings.model or usable[:1]}
+
+    random = np.random.default_rng([settings.seed, number])
+    shares = np.vstack([np.eye(len(types)), random.dirichlet(np.ones(len(types)), settings.mixtures)])
+    starts, ends = place_markers(regions_of_atlas(atlas), reference.sites())
+    pool = Pool(test, np.unique(ragged_range(starts, ends)))
+    members = np.eye(len(types))[:, test.type_of_sample]
+    chances = chances_for(shares, members, pool.depths(), settings.plasma_depth)
+    shortfall = np.maximum(chances.max(axis=1), 1)
+    if shortfall.max() > 1:
+        log.warning(
+            "Too few reads: some mixtures have a depth of only %.3g.", settings.plasma_depth / shortfall.max()
+        )
+    mixtures = pool.draw(chances / shortfall[:, None], settings.seed)
+    fitted = np.array(map_tasks("evaluate", _fit, mixtures, models, starts, ends, has_reads))
+    proportion = xr.DataArray(fitted, dims=("mixture", "model", "cell_type"), coords={"cell_type": known})
+    truth = xr.DataArray(shares, dims=("mixture", "cell_type"), coords={"cell_type": types})
+    labels = {"cell_type": np.array(reference.cell_types, object)}
+    return xr.Dataset(
+        {
+            "proportion": proportion.reindex(labels, fill_value=0).transpose("model", ...),
+            "truth": truth.reindex(labels, fill_value=0),
+            "depth": ("mixture", settings.plasma_depth / shortfall),
+            "fold": ("mixture", np.full(len(shares), number + 1)),
+            "pure": ("mixture", np.array(types + [""] * settings.mixtures, object)),
+        },
+        {"model": np.array(list(models), object)},
+    )
+
+
+def _fit(
+    fragments: Fragments, models: dict[str, Model], starts: np.ndarray, ends: np.ndarray, has_reads: bool
+) -> list[np.ndarray]:
+    observed = Observed.from_reads(clip(fragments, starts, ends), ends - starts)
+    observed = observed if has_reads else observed.without_reads()
+    return [model.estimate(observed).proportions for model in models.values()]
+
+
+def _scores(tested: xr.Dataset) -> xr.Dataset:
+    pure, mixed = (tested.isel(mixture=(tested["pure"] == "") == is_mixed) for is_mixed in (False, True))
+    error = mixed["proportion"] - mixed["truth"]
+    confusion = pure["proportion"].groupby(pure["pure"].rename("true_type")).mean()
+    return mixed.drop_vars("pure").assign(
+        nrmse=(("model", "mixture"), nrmse(mixed["proportion"].values, mixed["truth"].values)),
+        bias=error.mean("mixture"),
+        rmse=(error**2).mean("mixture") ** 0.5,
+        confusion=confusion.sel(
+            true_type=[name for name in tested["cell_type"].values if name in confusion["true_type"]]
+        ).transpose("model", "true_type", "cell_type"),
+    )
+
+
+def _write(scores: xr.Dataset, folder: UPath) -> None:
+    for name, variables in _TABLES.items():
+        write_table(scores[variables].to_dataframe(scores[variables[0]].dims).reset_index(), folder / name)

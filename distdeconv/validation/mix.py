@@ -1,0 +1,143 @@
+"""`mix`: mixtures of real reads at known proportions, as PAT files with a sheet and their truth."""
+
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from upath import UPath
+
+from distdeconv.atlases.layout import place_markers
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import InputError, UsageError, suggest
+from distdeconv.formats.pat_writer import write_pat
+from distdeconv.fragments import Fragments
+from distdeconv.options.validation import MixOptions
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.reference.store import Reference
+from distdeconv.regions import ragged_range, read_regions
+from distdeconv.simulation.manifest import claim
+from distdeconv.tables import has_columns, read_table, write_table
+from distdeconv.validation.drawing import Pool, chances_for
+
+
+def mix(
+    reference: PathLike | xr.Dataset,
+    output: PathLike,
+    *,
+    markers: PathLike | pd.DataFrame | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Write mixtures of the reference's reads, `cohort.tsv` and `truth.tsv` to a folder; return the truth.
+
+    With `markers`, only reads that touch one are drawn, and the depth is that at their CpGs. `options` are
+    those of `distdeconv mix`.
+    """
+    settings = MixOptions.parse(options)
+    with connect(settings):
+        source, folder = _donors(Reference.open(reference), settings.donor), locate(output)
+        shares, groups = _design(settings)
+        members = np.array([_members(name, source) for name in shares.columns])
+        pool = Pool(source, None)
+        if markers is not None:
+            pool = Pool(
+                source, np.unique(ragged_range(*place_markers(read_regions(markers), source.sites())))
+            )
+        chances = chances_for(shares.to_numpy(), members, pool.depths(), settings.depth)
+        if chances.max() > 1:
+            raise InputError(
+                f"{shown(source.path)}: '{source.samples['sample'].iloc[chances.max(axis=0).argmax()]}' has too few "
+                f"reads for a depth above {settings.depth / chances.max():.3g}. Lower --depth"
+                + (
+                    ", or give --markers if the reads cover only part of the genome."
+                    if markers is None
+                    else "."
+                )
+            )
+        types = source.samples["cell_type"].to_numpy()[members.argmax(axis=1)]
+        truth = shares.T.groupby(types, sort=False).sum().T.rename_axis(index="sample", columns="cell_type")
+        files = [f"{quote(name, safe='')}.pat.gz" for name in shares.index]
+        names = ["cohort.tsv", "truth.tsv", *files, *(f"{name}.csi" for name in files)]
+        with claim(folder, names, settings.parameters(), settings.overwrite):
+            drawn = [None] * len(files) if markers is None else pool.draw(chances, settings.seed)
+            items = [(at, folder / name, chances[at], drawn[at]) for at, name in enumerate(files)]
+            map_tasks("write-mixtures", _write_mixture, items, pool, settings.seed)
+            write_table(
+                pd.DataFrame({"sample": shares.index, "path": files, "group": groups}), folder / "cohort.tsv"
+            )
+            write_table(truth.stack().rename("proportion").reset_index(), folder / "truth.tsv")
+    labels = {"sample": truth.index.to_numpy(object), "cell_type": truth.columns.to_numpy(object)}
+    return xr.Dataset(
+        {"proportion": (tuple(labels), truth.to_numpy())}, {**labels, "group": ("sample", groups)}
+    )
+
+
+def _write_mixture(item: tuple[int, UPath, np.ndarray, Fragments | None], pool: Pool, seed: int) -> None:
+    mixture, path, chances, reads = item
+    write_pat(
+        path, pool.stream(mixture, chances, seed) if reads is None else [reads], pool.reference.index.contigs
+    )
+
+
+def _donors(reference: Reference, donors: tuple[str, ...]) -> Reference:
+    if reference.index.numbers is None:
+        raise InputError(
+            f"{shown(reference.path)} has no CpG numbers, which PAT needs. Ingest it with a FASTA."
+        )
+    known = reference.samples["donor"]
+    for name in sorted(set(donors) - set(known)):
+        raise UsageError(f"{shown(reference.path)} has no donor '{name}'.{suggest(name, known)}")
+    return reference.select((reference.samples["has_reads"] & known.isin(donors or known)).to_numpy())
+
+
+def _members(name: str, reference: Reference) -> np.ndarray:
+    for column in ("cell_type", "sample"):
+        if (found := reference.samples[column] == name).any():
+            return np.asarray(found, float)
+    known = [*reference.cell_types, *reference.samples["sample"]]
+    raise UsageError(
+        f"{shown(reference.path)} has no reads of a cell type or sample '{name}'.{suggest(name, known)}"
+    )
+
+
+def _design(settings: MixOptions) -> tuple[pd.DataFrame, np.ndarray]:
+    """(mixture, source) shares that sum to 1, and each mixture's group: its name without the replicate."""
+    if bool(settings.share) == bool(settings.proportions):
+        raise UsageError("give either --share or --proportions.")
+    if bool(settings.spike) != bool(settings.fraction):
+        raise UsageError("--spike and --fraction go together.")
+    shares = (
+        _read_shares(settings.proportions)
+        if settings.proportions
+        else pd.DataFrame([settings.share], ["mix"])
+    )
+    for name in shares.index[shares.sum(axis=1) == 0]:
+        raise UsageError(f"the shares of '{name}' are all 0.")
+    shares = shares.div(shares.sum(axis=1), axis=0)
+    if settings.spike:
+        series = []
+        for fraction in dict.fromkeys(settings.fraction):
+            spiked = shares.add_suffix(f"_{fraction:.10g}", axis=0) * (1 - fraction)
+            spiked[settings.spike] = spiked.get(settings.spike, 0) + fraction
+            series.append(spiked)
+        shares = pd.concat(series)
+    groups = shares.index.repeat(settings.replicates)
+    numbers = [f"_{at + 1}" * (settings.replicates > 1) for at in range(settings.replicates)] * len(shares)
+    return shares.loc[groups].set_axis(groups + numbers), groups.to_numpy(object)
+
+
+def _read_shares(path: str) -> pd.DataFrame:
+    names = ("sample", "cell_type", "proportion")
+    table = read_table(
+        locate(path),
+        lambda cells: "header" if has_columns(cells, *names) else None,
+        f"columns {', '.join(names)}",
+    )
+    sample, cell_type, proportion = map(table.require, names)
+    index = pd.MultiIndex.from_arrays([table.text(sample), table.text(cell_type)])
+    values = table.numbers([proportion])[:, 0]
+    for row in np.flatnonzero(~(values >= 0) | index.duplicated())[:1]:
+        raise table.error(row, "each sample and cell type needs one proportion, of 0 or more.")
+    return pd.Series(values, index).unstack(fill_value=0, sort=False)

@@ -1,0 +1,124 @@
+"""`rank_markers`: CelFiE-ISH's measure of what each marker can do alone, on a donor that is left out."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from distdeconv.atlases.estimation import estimate_batch
+from distdeconv.atlases.layout import place_markers, sum_per_marker
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import InputError
+from distdeconv.models.base import Likelihood
+from distdeconv.models.celfie_ish import methylation
+from distdeconv.models.read_level import call_logs, pattern_logs
+from distdeconv.options.atlas import AtlasOptions
+from distdeconv.options.base import ComputeOptions
+from distdeconv.options.models import ModelOptions
+from distdeconv.paths import PathLike, locate, shown
+from distdeconv.reference.batches import MarkerBatch, load_batch, plan_batches
+from distdeconv.reference.store import Reference
+from distdeconv.regions import for_users, read_regions
+from distdeconv.tables import check_replaceable, write_table
+
+
+def rank_markers(
+    reference: PathLike | xr.Dataset,
+    markers: PathLike | pd.DataFrame,
+    output: PathLike | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """The markers, best first within each target, with their scores and features.
+
+    `score` is the share of a left-out donor's target reads that CelFiE-ISH gives to the target from this
+    marker alone and with no prior; `score_celfie` is the same for single calls. A marker whose target is not
+    one cell type is scored for the type that it serves best, `scored_type`.
+    """
+    settings = ComputeOptions.parse(options)
+    with connect(settings):
+        source, regions = Reference.open(reference), read_regions(markers)
+        if output is not None:
+            check_replaceable(locate(output), b"score_celfie", settings.overwrite)
+        source = source.select(source.samples["has_reads"].to_numpy())
+        if not (source.samples.groupby("cell_type")["donor"].nunique() > 1).any():
+            raise InputError(
+                f"{shown(source.path)}: no cell type has reads of two donors, so none can be left out."
+            )
+        starts, ends = place_markers(regions, source.sites())
+        regions, starts, ends = regions[ends > starts], starts[ends > starts], ends[ends > starts]
+        targets = pd.Index(source.cell_types).get_indexer(regions["target"])
+        batches = plan_batches(source, starts, ends)
+        parts = map_tasks(
+            "rank-markers", _rank_batch, [(starts[at], ends[at], targets[at]) for at in batches], source
+        )
+        scores = pd.concat(parts).set_axis(regions.index[np.concatenate(batches)])
+        table = for_users(regions).drop(columns="score", errors="ignore").join(scores)
+        table = table.iloc[np.lexsort((-table["score"], pd.factorize(table["target"])[0]))].reset_index(
+            drop=True
+        )
+        if output is not None:
+            write_table(table, locate(output))
+        return table
+
+
+def _rank_batch(item: tuple[np.ndarray, np.ndarray, np.ndarray], reference: Reference) -> pd.DataFrame:
+    starts, ends, targets = item
+    batch, names = load_batch(reference, starts, ends), np.array(reference.cell_types, object)
+    by_read, by_call = _held_out_posteriors(batch, targets)
+    markers = np.arange(batch.n_markers)
+    scored = np.where(
+        targets >= 0, targets, np.nan_to_num(np.diagonal(by_read, axis1=1, axis2=2)).argmax(axis=1)
+    )
+    others = np.nan_to_num(by_read[markers, scored]) * (np.arange(len(names)) != scored[:, None])
+    lengths = np.zeros((batch.n_markers, max(reads.n_observed.max(initial=1) for reads in batch.reads) + 1))
+    for reads in batch.reads:
+        np.add.at(lengths, (reads.marker, reads.n_observed), reads.count)
+    total = np.where(lengths.any(axis=1), lengths.sum(axis=1), np.nan)[:, None]
+    middle = sum((lengths.cumsum(axis=1) < total / 2 + tie).sum(axis=1) for tie in (0, 0.25)) / 2
+    return pd.DataFrame(
+        {
+            "score": by_read[markers, scored, scored],
+            "score_celfie": by_call[markers, scored, scored],
+            "scored_type": names[scored],
+            "confused_with": np.where(others.any(axis=1), names[others.argmax(axis=1)], ""),
+            "n_cpgs": ends - starts,
+            "median_cpgs_per_read": np.where(lengths.any(axis=1), middle, np.nan),
+            "single_cpg_reads": lengths[:, 1] / total[:, 0],
+            "bic": estimate_batch(batch, AtlasOptions())["bic"],
+        }
+    )
+
+
+def _held_out_posteriors(batch: MarkerBatch, targets: np.ndarray) -> np.ndarray:
+    """(read or call, marker, true type, assigned type): one E-step from equal shares, averaged over donors."""
+    counts = [reads.cpg_counts(batch.n_cpgs) for reads in batch.reads]
+    pooled, n_cpgs = batch.pooled(counts), np.diff(batch.offsets)
+    sums = np.zeros((2, batch.n_markers, batch.n_types, batch.n_types))
+    for donor in np.unique(batch.donor_of_sample):
+        samples, rest = np.flatnonzero(batch.donor_of_sample == donor), pooled.copy()
+        for sample in samples:
+            rest[batch.type_of_sample[sample]] -= counts[sample]
+        left = np.unique(batch.type_of_sample[batch.donor_of_sample != donor])
+        beta = methylation(rest[left, :, 1], rest[left].sum(axis=2), ModelOptions().pseudocount)
+        table = call_logs(beta)
+        for sample in samples[np.isin(batch.type_of_sample[samples], left)]:
+            own = batch.type_of_sample[sample]
+            wanted = (targets == own) | (targets < 0)
+            reads = batch.reads[sample].take(wanted[batch.reads[sample].marker])
+            rows = Likelihood.from_logs(pattern_logs(reads, table), reads.count, reads.marker)
+            by_read = np.zeros((batch.n_markers, len(left)))
+            np.add.at(by_read, reads.marker, _normalised(rows.matrix) * rows.weights[:, None])
+            by_call = sum_per_marker(
+                np.einsum("ck,ckt->ct", counts[sample], _normalised(np.exp(table))), n_cpgs, axis=0
+            )
+            sums[:, :, own, left] += (
+                np.nan_to_num(_normalised(np.array([by_read, by_call]))) * wanted[:, None]
+            )
+    return _normalised(sums)
+
+
+def _normalised(values: np.ndarray) -> np.ndarray:
+    totals = values.sum(axis=-1, keepdims=True)
+    return np.asarray(values / np.where(totals > 0, totals, np.nan))
