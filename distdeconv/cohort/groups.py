@@ -12,7 +12,7 @@ import xarray as xr
 from distdeconv.errors import InputError, UsageError, suggest
 from distdeconv.options.compare import CompareOptions
 from distdeconv.paths import PathLike, locate
-from distdeconv.sheets import _ALIASES
+from distdeconv.sheets import ALIASES
 from distdeconv.tables import Start, Table, column_key, read_table
 
 SheetLike = PathLike | pd.DataFrame | None
@@ -20,7 +20,7 @@ SheetLike = PathLike | pd.DataFrame | None
 _BASELINE = r"(controls?|ctrl|ctl|healthy|normal|baseline|reference|neg(ative)?|no|false|0)$|(non|healthy)"
 _SMALLEST_SHARE = 1e-9  # below this a share is the solver's rounding, which must not decide ranks
 _NO_GROUP = {"na", "n/a", "#n/a", "nan", ".", "-"}  # but "None" may well be a treatment
-_SAMPLE = ("sample", *_ALIASES["sample"])
+_SAMPLE = ("sample", *ALIASES["sample"])
 
 
 @dataclass(frozen=True)
@@ -146,15 +146,14 @@ def _read_groups(sheet: PathLike | pd.DataFrame, column: str) -> pd.DataFrame:
         return "header" if named and sum(map(bool, cells)) > 1 else None
 
     if isinstance(sheet, pd.DataFrame):
-        cells = pd.DataFrame(sheet.to_numpy(object), range(2, len(sheet) + 2))
-        table = Table("the sheet", [str(name) for name in sheet.columns], cells, "\t")
+        table = Table.of_frame("the sheet", sheet)
     else:
         table = read_table(locate(sheet), starts, f"header with the columns 'sample' and '{column}'")
     rows = pd.DataFrame(
         {column_key(column): _tidy(table.text(table.require(column)))},
         pd.Index(table.text(table.require(*_SAMPLE)), dtype=object),
     )
-    if (donor := table.find("donor", *_ALIASES["donor"])) is not None:
+    if (donor := table.find("donor", *ALIASES["donor"])) is not None:
         rows["donor"] = table.text(donor)
     for row in np.flatnonzero(rows.index.duplicated())[:1]:
         raise table.error(row, f"the sample '{rows.index[row]}' appears twice.")

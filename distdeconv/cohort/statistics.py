@@ -49,7 +49,7 @@ def _t_test(group: np.ndarray, baseline: np.ndarray, equal_variance: bool) -> di
         "difference": difference,
         "difference_low": difference - margin,
         "difference_high": difference + margin,
-        "hedges_g": difference / np.sqrt(pooled) * (1 - 3 / (4 * (n + m) - 9)),
+        "hedges_g": difference / np.sqrt(pooled) * (1 - 3 / (4 * (n + m) - 9) if n + m > 3 else np.nan),
         "p_t": 2 * stdtr(freedom, -np.abs(difference / error)),
     }
 

@@ -41,9 +41,8 @@ def proportions(result: xr.Dataset) -> pd.DataFrame:
 def lay_out(result: xr.Dataset, labels: np.ndarray | None) -> Composition:
     """Samples stand by group; if they are too many to name, they are sorted by the largest type."""
     table = proportions(result)
-    n_coloured = len(COLOURS)
     # By mean square, so that a type that is large in only a few samples still gets a colour.
-    coloured = table.columns.isin((table**2).sum().nlargest(n_coloured).index)
+    coloured = table.columns.isin((table**2).sum().nlargest(len(COLOURS)).index)
     shares, colours = table.loc[:, coloured], list(COLOURS[: coloured.sum()])
     if not coloured.all():
         rest = table.loc[:, ~coloured].sum(axis=1).rename(f"{(~coloured).sum()} more")
@@ -53,8 +52,7 @@ def lay_out(result: xr.Dataset, labels: np.ndarray | None) -> Composition:
     if labels is None:
         return Composition(shares, colours, [])
     by_sample = pd.Series(labels, result["sample"].values.tolist(), object)
-    kept = by_sample[table.index]
-    names = pd.Index(pd.unique(kept))
+    names = pd.Index(by_sample.unique()).intersection(by_sample[table.index], sort=False)
     if not 1 < len(names) <= MOST_GROUPS:
         return Composition(shares, colours, [])
     codes = names.get_indexer(by_sample[shares.index])

@@ -19,16 +19,18 @@ _SHADES = (0.001, 0.01, 0.05, 0.2)
 _PERCENTAGES = ("mean_methylation", "conversion_rate", "call_error", "unexplained")
 
 
-def doubts(result: xr.Dataset) -> list[dict[str, Any]]:
-    """Failures, then poor fits, then other remarks. Samples with the same reason share a row."""
-    rows: dict[tuple[str, str], list[str]] = {}
-    for name, status, reason in zip(
-        *(result[each].values.tolist() for each in ("sample", "status", "reason")), strict=True
-    ):
+def doubts(result: xr.Dataset) -> list[list[dict[str, Any]]]:
+    """A table each of failures, poor fits and other remarks. Samples with the same reason share a row."""
+    tables: dict[str, dict[str, list[str]]] = {"failed": {}, "poor_fit": {}, "ok": {}}
+    columns = (result[each].values.tolist() for each in ("sample", "status", "reason"))
+    for name, status, reason in zip(*columns, strict=True):
         if status != "ok" or reason:
-            rows.setdefault((status, reason), []).append(name)
-    ordered = sorted(rows.items(), key=lambda row: ("failed", "poor_fit", "ok").index(row[0][0]))
-    return [{"status": status, "reason": reason, "samples": names} for (status, reason), names in ordered]
+            tables[status].setdefault(reason, []).append(name)
+    return [
+        [{"status": status, "reason": reason, "samples": names} for reason, names in rows.items()]
+        for status, rows in tables.items()
+        if rows
+    ]
 
 
 def bands(composition: Composition) -> list[str]:

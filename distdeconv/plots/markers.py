@@ -1,0 +1,138 @@
+"""Plots of an atlas, and of the reads behind one of its markers."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from distdeconv.atlases.layout import atlas_name, regions_of_atlas, take_markers
+from distdeconv.atlases.load import AtlasSource, load_atlas
+from distdeconv.errors import InputError, UsageError
+from distdeconv.fragments import UNOBSERVED
+from distdeconv.models.least_squares import share
+from distdeconv.paths import PathLike
+from distdeconv.plots.canvas import METHYLATION, Figure, colour, find, label, name_runs, name_ticks, panels
+from distdeconv.reference.batches import MarkerBatch, load_batch
+from distdeconv.reference.store import Reference
+from distdeconv.regions import place_regions, ragged_range
+
+_READS_SHOWN = 40
+
+
+def atlas(source: AtlasSource | list[AtlasSource]) -> Figure:
+    """Each cell type's methylation at each marker. Takes a store, a Dataset or published tables."""
+    loaded = load_atlas(source)
+    values, meaning = _levels(loaded)
+    cell_types, targets = loaded["cell_type"].values.astype(object), loaded["target"].values.astype(object)
+    order = np.argsort(pd.factorize(np.append(cell_types, targets))[0][len(cell_types) :], kind="stable")
+    canvas, (axes,) = panels(1, 10, min(2.6 + 0.18 * len(cell_types), 14))
+    image = axes.imshow(values[:, order], METHYLATION, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    canvas.colorbar(image, label=meaning, aspect=30, pad=0.02)
+    name_ticks(axes.yaxis, cell_types)
+    name_runs(axes, targets[order])
+    return canvas
+
+
+def _levels(loaded: xr.Dataset) -> tuple[np.ndarray, str]:
+    if "marker_meth" in loaded:
+        return share(loaded["marker_meth"].values, loaded["marker_depth"].values), "Methylation"
+    if "bins" in loaded:
+        bins = loaded["bins"].values
+        return share(bins @ loaded["bin"].values, bins.sum(axis=-1)), "Mean methylation of reads"
+    if "uxm_fraction" in loaded:
+        return loaded["uxm_fraction"].values, "Share of marking reads"
+    return loaded["epistate_lambda"].values, "Share of reads in the high state"
+
+
+def marker(
+    source: AtlasSource | list[AtlasSource], name: str | int, reference: PathLike | xr.Dataset | None = None
+) -> Figure:
+    """A marker's states, and each cell type's mix of them; with the reference store, some reads of each type.
+
+    `name` is the marker's name, such as `chr1:100-240`, or its place in the atlas.
+    """
+    loaded = load_atlas(source)
+    names = loaded["marker"].values.tolist()
+    place = names.index(find(name, names, "marker")) if isinstance(name, str) else name
+    if not 0 <= place < len(names):
+        raise UsageError(f"the atlas has the markers 0 to {len(names) - 1}.")
+    one = take_markers(loaded, np.array([place]))
+    profiles, weights, states = _states(one)
+    cell_types, height = one["cell_type"].values, min(3.2 + 0.22 * weights.shape[0], 16)
+    canvas = Figure((8 if reference is not None else 7, height), layout="constrained")
+    grid = canvas.subplot_mosaic(
+        [["profiles", "key"], ["reads", "weights"]], width_ratios=(3, 1), height_ratios=(1.3, height - 2)
+    )
+    for at, profile in enumerate(profiles):
+        grid["profiles"].plot(np.arange(len(profile)) + 1, profile, "o-", color=colour(at), markersize=3)
+        grid["weights"].barh(
+            range(len(weights)), weights[:, at], left=weights[:, :at].sum(axis=1), color=colour(at)
+        )
+    grid["key"].legend(list(grid["profiles"].lines), states, loc="center", frameon=False, fontsize=9)
+    grid["key"].set_axis_off()
+    target = f", for {label(one['target'].item())}" if one["target"].item() else ""
+    grid["profiles"].set(ylim=(-0.05, 1.05), ylabel="Methylation", title=label(names[place]) + target)
+    grid["profiles"].sharex(grid["reads"])
+    grid["weights"].set(xlim=(0, 1), ylim=(len(weights) - 0.5, -0.5), yticks=[], xlabel="Share of reads")
+    _draw_reads(grid["reads"], one, reference, profiles, weights)
+    name_ticks(grid["reads"].yaxis, cell_types)
+    return canvas
+
+
+def _states(one: xr.Dataset) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Profiles (state, cpg), weights (cell_type, state) and the states' names."""
+    if "state_weights" in one:
+        used = int(one["n_states"].item())
+        names = [f"state {at + 1}" for at in range(used)]
+        return one["theta"].values[:used], one["state_weights"].values[:, 0, :used], names
+    if "epistate_theta" in one:
+        high = one["epistate_lambda"].values
+        return one["epistate_theta"].values, np.hstack([high, 1 - high]), ["high state", "low state"]
+    raise InputError(f"{atlas_name(one)} has no read states: it was not made from reads.")
+
+
+def _draw_reads(
+    axes: Axes,
+    one: xr.Dataset,
+    reference: PathLike | xr.Dataset | None,
+    profiles: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    n_types, n_cpgs = len(weights), profiles.shape[1]
+    if reference is None:
+        picture, meaning = weights @ profiles, "mean methylation"
+    else:
+        store = Reference.open(reference)
+        batch = load_batch(store, *place_regions(regions_of_atlas(one), store.sites()))
+        kinds, shown = store.samples["cell_type"].to_numpy(), max(6, min(_READS_SHOWN, 240 // n_types))
+        picture = np.vstack([_some_reads(batch, kinds == name, shown) for name in one["cell_type"].values])
+        meaning = "a row per read"
+    extent = (0.5, n_cpgs + 0.5, n_types - 0.5, -0.5)
+    colours = METHYLATION.with_extremes(bad="white")
+    axes.imshow(picture, colours, vmin=-0.1, vmax=1.1, aspect="auto", interpolation="nearest", extent=extent)
+    axes.hlines(np.arange(n_types - 1) + 0.5, *extent[:2], "black", linewidth=0.6)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.set_xlabel(f"CpG ({meaning}; red is methylated, blue is not)")
+
+
+def _some_reads(batch: MarkerBatch, samples: np.ndarray, shown: int) -> np.ndarray:
+    """(shown, cpg), NaN where there is no call: reads at even steps from the least methylated up."""
+    blocks, counts = [np.zeros((0, batch.n_cpgs))], [np.zeros(0, int)]
+    for reads in (batch.reads[at] for at in np.flatnonzero(samples & batch.has_reads)):
+        block, calls = (
+            np.full((reads.n_rows, batch.n_cpgs), np.nan),
+            reads.calls[ragged_range(reads.begin, reads.begin + reads.length)],
+        )
+        rows = np.repeat(np.arange(reads.n_rows), reads.length)
+        block[rows, ragged_range(reads.cpg, reads.cpg + reads.length)] = np.where(
+            calls == UNOBSERVED, np.nan, calls
+        )
+        blocks.append(block)
+        counts.append(reads.count)
+    every, picture = np.vstack(blocks), np.full((shown, batch.n_cpgs), np.nan)
+    order = np.argsort(np.nanmean(every, axis=1), kind="stable")
+    ends = np.concatenate(counts)[order].cumsum()
+    n_shown = min(shown, ends.max(initial=0))
+    steps = (np.arange(n_shown) + 0.5) * ends.max(initial=0) / max(n_shown, 1)
+    picture[:n_shown] = every[order[np.searchsorted(ends, steps)]]
+    return picture
