@@ -111,15 +111,15 @@ class _Climb:
             if self.iterations >= max_iterations:
                 return
             self.history.order.clear()
-            squares = before.roots * (before.roots + 2 * before.scale * before.gradient)
-            after = self._evaluate(np.copysign(np.sqrt(np.abs(squares)), before.roots))
+            after = self._evaluate(before.roots + before.scale * before.gradient)
         self.history.add(before, after)
         self.point = after
 
     def _leap(self, max_iterations: int) -> _Point | None:
         direction = self.history.direction(self.point)
+        np.clip(direction, -_LONGEST_LEAP, _LONGEST_LEAP, out=direction)
         slope = direction @ self.point.gradient
-        length = _LONGEST_LEAP / max(direction.max(), -direction.min(), _LONGEST_LEAP)
+        length = 1.0
         for _ in range(min(_TRIES, max_iterations - self.iterations) if slope > 0 else 0):
             trial = self._evaluate(self.point.roots + length * direction)
             gain = trial.value - self.point.value
@@ -129,25 +129,30 @@ class _Climb:
         return None
 
     def _evaluate(self, roots: np.ndarray) -> _Point:
+        """Scales `roots` in place, so that their squares are shares."""
         self.iterations += 1
+        for part in self._parts(roots):
+            part *= 1 / np.sqrt(_total(part, part))
         squares = np.square(roots)
         squares += 1e-100
-        proportions, profiles = self._parts(squares)
-        norms = [part.sum(axis=1, keepdims=True) for part in (proportions, profiles)]
-        proportions /= norms[0]
-        profiles *= 1 / norms[1]
-        value, slopes = self.objective((proportions, profiles))
-        gradient, scale, totals = np.empty_like(roots), np.empty(len(roots), np.float32), []
-        for share, slope, norm, own_gradient, own_scale in zip(
-            (proportions, profiles), slopes, norms, self._parts(gradient), self._parts(scale), strict=True
+        shares = self._parts(squares)
+        value, slopes = self.objective(shares)
+        gradient, scale = np.empty_like(roots), np.empty(len(roots), np.float32)
+        expected = [_total(share, slope) for share, slope in zip(shares, slopes, strict=True)]
+        for slope, total, own_gradient, own_scale in zip(
+            slopes, expected, self._parts(gradient), self._parts(scale), strict=True
         ):
-            totals.append(np.einsum("ij...,ij...->i...", share, slope)[:, None])  # of the expected counts
-            np.subtract(slope, totals[-1], out=own_gradient)
-            own_gradient *= 2 / norm
-            own_scale[:] = norm / (4 * totals[-1])
+            np.subtract(slope, total, out=own_gradient)
+            np.add(slope, total, out=own_scale)
         gradient *= roots
-        return _Point(roots, (proportions, profiles), value, gradient, scale, (slopes[0] / totals[0]).max())
+        gradient *= 2
+        np.divide(0.5, scale, out=scale)
+        return _Point(roots, shares, value, gradient, scale, (slopes[0] / expected[0]).max())
 
     def _parts(self, flat: np.ndarray) -> Shares:
         cut = math.prod(self.shapes[0])
         return flat[:cut].reshape(self.shapes[0]), flat[cut:].reshape(self.shapes[1])
+
+
+def _total(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("ij...,ij...->i...", left, right)[:, None])
