@@ -1,15 +1,17 @@
 """What a model is: made once from an atlas, sent to the workers, and asked for each sample's estimate."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from distdeconv.errors import InputError
+from distdeconv.models.goodness import FitCheck, Verdict
 from distdeconv.models.observed import Observed
-from distdeconv.models.solver import solve
+from distdeconv.models.solver import Solution, solve
+from distdeconv.models.uncertainty import Profile, summarise
 from distdeconv.options.models import ModelOptions
 
 
@@ -24,14 +26,32 @@ class Estimate:
     poor_fit: str = ""  # the likely cause, if the atlas does not explain the sample
     more: dict[str, Any] = field(default_factory=dict)
 
+    def judged(self, verdict: Verdict) -> "Estimate":
+        return replace(self, poor_fit=verdict.cause, more=self.more | {"unexplained": verdict.unexplained})
+
 
 class Model(ABC):
+    has_referee = True
+
     def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
         self.options = options
         self.n_cpgs: np.ndarray = atlas["n_cpgs"].values
+        self.check = FitCheck(atlas, options.min_cpgs)
+        self.referee: Model | None = None
+        if self.has_referee and "state_weights" in atlas:
+            from distdeconv.models.statemix import Statemix  # it is itself a Model
+
+            self.referee = Statemix(atlas, ModelOptions())
 
     @abstractmethod
     def estimate(self, observed: Observed) -> Estimate: ...
+
+    def review(self, observed: Observed) -> tuple[Verdict, Estimate | None]:
+        """Whether the atlas explains the sample. Where statemix can tell, its estimate comes along."""
+        if self.referee is None or observed.reads is None:
+            return self.check.verdict(observed), None
+        second = self.referee.estimate(observed)
+        return Verdict(second.poor_fit, second.more["unexplained"]), second
 
 
 class Likelihood(NamedTuple):
@@ -41,6 +61,9 @@ class Likelihood(NamedTuple):
     weights: np.ndarray
     marker: np.ndarray  # the row's first marker
     log_scale: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Likelihood":
+        return self if rows.all() else Likelihood(*(column[rows] for column in self))
 
     @classmethod
     def from_logs(cls, logs: np.ndarray, weights: np.ndarray, marker: np.ndarray) -> "Likelihood":
@@ -60,14 +83,30 @@ class LikelihoodModel(Model):
         rows = self.likelihood(observed)
         require_data(len(rows.weights))
         solution = solve(rows.matrix, rows.weights, max_iterations=self.options.max_iterations)
+        estimate, (verdict, second) = self.described(rows, solution), self.review(observed)
+        profile = self.profile(rows, solution.proportions)
+        estimate.more |= summarise(
+            profile, None if second is None else solution.proportions - second.proportions
+        )
+        if second:
+            for name, widest in (("ci_low", np.minimum), ("ci_high", np.maximum)):
+                estimate.more[name] = widest(estimate.more[name], second.more[name])
+        return estimate.judged(verdict)
+
+    def described(self, rows: Likelihood, solution: Solution) -> Estimate:
         log_likelihood = rows.weights @ (np.log(rows.matrix @ solution.proportions) + rows.log_scale)
         return Estimate(
             solution.proportions,
             rows.weights.sum(),
-            len(np.unique(rows.marker)),
+            np.count_nonzero(np.bincount(rows.marker)),
             solution.converged,
             more={"iterations": solution.iterations, "log_likelihood": log_likelihood},
         )
+
+    def profile(self, rows: Likelihood, proportions: np.ndarray) -> Profile:
+        noise = self.check.levels.noise
+        shared = noise @ proportions[: noise.shape[1]] ** 2
+        return Profile.of(rows.matrix, rows.weights, rows.marker, proportions, shared)
 
 
 class CohortModel(LikelihoodModel):

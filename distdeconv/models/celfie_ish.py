@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 
 from distdeconv.atlases.layout import sum_per_marker
-from distdeconv.clipping import MarkerReads
-from distdeconv.models.read_level import ReadModel, call_logs, pattern_logs
+from distdeconv.models.base import Likelihood
+from distdeconv.models.read_level import ReadModel, Units, call_logs, pattern_logs
 from distdeconv.options.models import ModelOptions
 
 
@@ -18,5 +18,5 @@ class CelfieIsh(ReadModel):
         self.table = call_logs((meth + added) / np.where(depth > 0, depth + 2 * added, np.nan))
         self.usable_markers = sum_per_marker((depth > 0).all(axis=0).astype(float), self.n_cpgs) > 0
 
-    def log_likelihoods(self, reads: MarkerReads) -> np.ndarray:
-        return pattern_logs(reads, self.table)
+    def rows(self, units: Units) -> Likelihood:
+        return units.from_logs(pattern_logs(units.pieces, self.table))

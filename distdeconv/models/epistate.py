@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from distdeconv.clipping import MarkerReads
-from distdeconv.models.read_level import SMALLEST_PROBABILITY, ReadModel, call_logs, pattern_logs
+from distdeconv.models.base import Likelihood
+from distdeconv.models.read_level import SMALLEST_PROBABILITY, ReadModel, Units, call_logs, pattern_logs
 from distdeconv.options.models import ModelOptions
 
 
@@ -21,11 +21,11 @@ class Epistate(ReadModel):
         self.high = np.ascontiguousarray(np.clip(high, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
         self.table = call_logs(atlas["epistate_theta"].values)
 
-    def log_likelihoods(self, reads: MarkerReads) -> np.ndarray:
-        logs = pattern_logs(reads, self.table)
+    def rows(self, units: Units) -> Likelihood:
+        logs = pattern_logs(units.pieces, self.table)
         scale = logs.max(axis=1, keepdims=True)
         if_high, if_low = np.hsplit(np.exp(logs - scale), 2)
-        return np.asarray(np.log(if_low + self.high[reads.marker] * (if_high - if_low)) + scale)
+        return units.from_logs(np.log(if_low + self.high[units.pieces.marker] * (if_high - if_low)) + scale)
 
 
 def _hardened(atlas: xr.Dataset, high: np.ndarray) -> np.ndarray:

@@ -6,10 +6,9 @@ from scipy.optimize import nnls
 
 from distdeconv.errors import InputError, UsageError
 from distdeconv.models.base import Estimate, Model, require_data
+from distdeconv.models.levels import UXM_MIN_CPGS, marks_by_methylation, share
 from distdeconv.models.observed import Observed
 from distdeconv.options.models import ModelOptions
-
-UXM_MIN_CPGS = 4
 
 
 class Uxm(Model):
@@ -28,15 +27,13 @@ class Uxm(Model):
         hits = counts[np.arange(len(counts)), self.counted]
         return _regress(
             self.fractions, hits, totals, totals if self.options.weighted else np.ones(len(totals))
-        )
+        ).judged(self.review(observed)[0])
 
 
 def uxm_fractions(atlas: xr.Dataset, min_cpgs: int) -> tuple[np.ndarray, np.ndarray]:
     """The class that each marker counts (0 for U, 2 for M), and its share as (marker, cell_type)."""
     n_markers = atlas.sizes["marker"]
-    counted = (
-        2 * (atlas["direction"].values == "M") if "direction" in atlas.variables else np.zeros(n_markers, int)
-    )
+    counted = 2 * marks_by_methylation(atlas)
     if "uxm_fraction" in atlas:
         return counted, atlas["uxm_fraction"].values.T
     counts = atlas["uxm_counts"].sel(min_cpgs=min_cpgs).values
@@ -51,7 +48,9 @@ class Nnls(Model):
     def estimate(self, observed: Observed) -> Estimate:
         counts = observed.marker_counts
         assert counts is not None
-        return _regress(self.means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts)))
+        return _regress(self.means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts))).judged(
+            self.review(observed)[0]
+        )
 
 
 class Houseman(Nnls):
@@ -68,12 +67,7 @@ class Houseman(Nnls):
         assert counts is not None and observed.marker_counts is not None
         estimate = _regress(means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts)), at_most_one=True)
         estimate.markers_covered = int(observed.marker_counts.any(axis=1).sum())
-        return estimate
-
-
-def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """NaN where there is no data."""
-    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+        return estimate.judged(self.review(observed)[0])
 
 
 def _regress(

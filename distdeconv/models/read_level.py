@@ -1,6 +1,7 @@
 """What the models of whole reads share: the probability of a read's calls, and reads that span markers."""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,30 +14,48 @@ from distdeconv.models.observed import Observed
 SMALLEST_PROBABILITY = 1e-10
 
 
+class Units(NamedTuple):
+    """The pieces of reads, and which of them begin a row of the likelihood."""
+
+    pieces: MarkerReads
+    heads: np.ndarray
+
+    @property
+    def row_of(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.heads)), np.diff(self.heads, append=self.pieces.n_rows))
+
+    def from_logs(self, logs: np.ndarray) -> Likelihood:
+        """`logs` is (piece, cell_type)."""
+        if len(self.heads) < len(logs):
+            logs = np.add.reduceat(logs, self.heads, axis=0)
+        return Likelihood.from_logs(logs, self.pieces.count[self.heads], self.pieces.marker[self.heads])
+
+
 class ReadModel(LikelihoodModel):
     default_read_unit = "marker"
     usable_markers: np.ndarray
 
     @abstractmethod
-    def log_likelihoods(self, reads: MarkerReads) -> np.ndarray:
-        """(row, cell_type)"""
+    def rows(self, units: Units) -> Likelihood: ...
 
     def likelihood(self, observed: Observed) -> Likelihood:
-        return self.rows_of(self.usable_reads(observed))[0]
+        return self.rows(self.units(self.usable_reads(observed)))
 
     def usable_reads(self, observed: Observed) -> MarkerReads:
         assert observed.reads is not None
         return observed.reads.take(self.usable_markers[observed.reads.marker] & (observed.reads.count > 0))
 
-    def rows_of(self, reads: MarkerReads, merge: bool = True) -> tuple[Likelihood, MarkerReads]:
-        """The likelihood, and the (first) piece of read that each of its rows stands for."""
+    def units(self, reads: MarkerReads, merge: bool = True) -> Units:
         heads = np.flatnonzero(np.diff(reads.molecule, prepend=-1))
         if (self.options.read_unit or self.default_read_unit) == "molecule" and len(heads) < reads.n_rows:
-            logs, reads = np.add.reduceat(self.log_likelihoods(reads), heads, axis=0), reads.take(heads)
-        else:
-            reads = reads.distinct() if merge else reads
-            logs = self.log_likelihoods(reads)
-        return Likelihood.from_logs(logs, reads.count, reads.marker), reads
+            return Units(reads, heads)
+        reads = reads.distinct() if merge else reads
+        return Units(reads, np.arange(reads.n_rows))
+
+    def rows_of(self, reads: MarkerReads, merge: bool = True) -> tuple[Likelihood, MarkerReads]:
+        """The likelihood, and the (first) piece of read that each of its rows stands for."""
+        units = self.units(reads, merge)
+        return self.rows(units), units.pieces.take(units.heads)
 
 
 def call_logs(methylation: np.ndarray) -> np.ndarray:

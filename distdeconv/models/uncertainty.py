@@ -1,0 +1,118 @@
+"""Intervals, tests of presence and detection limits, from any model's likelihood matrix.
+
+Each type's profile likelihood is approximated by that of a Poisson count over a background, with the same
+slope, curvature and skew. The atlas's error and the donor's own traits are the same for all reads at a marker,
+so they show as scatter between markers; the likelihood ratio is divided by that dispersion.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.special import ndtri, stdtr, stdtrit
+
+from distdeconv.models.solver import information
+
+_PRIOR_MARKERS = 6.0  # the expected dispersion counts as much as the scatter of this many markers
+_RIDGE = 1.0  # a share is known to lie between 0 and 1, even if the reads say nothing
+
+
+class Profile(NamedTuple):
+    """By cell type."""
+
+    estimate: np.ndarray
+    slope: np.ndarray  # of the fall in log-likelihood; above 0 only where the estimate is 0
+    curvature: np.ndarray
+    skew: np.ndarray
+    dispersion: np.ndarray
+    freedom: np.ndarray  # degrees of freedom of the dispersion
+
+    @classmethod
+    def of(
+        cls,
+        matrix: np.ndarray,
+        weights: np.ndarray,
+        marker: np.ndarray,
+        estimate: np.ndarray,
+        shared: np.ndarray,
+    ) -> "Profile":
+        """`shared` is, per marker, the variance expected of atlas and donor, as a share of one read's."""
+        fitted, total = matrix @ estimate, weights.sum()
+        slope = np.maximum(total - (weights / fitted) @ matrix, 0)
+        # A type at 0 can move only as far as its slope allows.
+        inverse = np.linalg.inv(information(matrix, weights / fitted**2) + np.diag(slope**2 + _RIDGE))
+        along = inverse.sum(axis=1)
+        covariance = inverse - np.outer(along, along) / along.sum()
+        variance = np.maximum(np.diag(covariance), 1e-300)
+
+        # How each row's likelihood changes as one type grows and the others give way.
+        change = matrix @ (covariance / variance)
+        change /= fitted[:, None]
+        covered, place = np.unique(marker, return_inverse=True)
+        by_marker = csc_array((weights, place, np.arange(len(weights) + 1)))
+        reads, scores, squares = by_marker.sum(axis=1), by_marker @ change, change * change
+        held = by_marker @ squares
+        seen = held.sum(axis=0) + 1e-300
+        change *= squares
+        scores -= np.outer(reads / total, scores.sum(axis=0))
+
+        leverage = held / seen
+        scatter = (scores**2 / np.maximum(1 - leverage, 0.1)).sum(axis=0) / seen
+        markers = np.clip(1 / ((leverage**2).sum(axis=0) + 1e-9) - 1, 0, len(covered) - 1)
+        expected = 1 + (reads * shared[covered]) @ leverage
+        dispersion = (markers * scatter + _PRIOR_MARKERS * expected) / (markers + _PRIOR_MARKERS)
+        dispersion = np.maximum(dispersion, 1)
+        # Only the part beyond the reads' own noise is uncertain.
+        freedom = (markers + _PRIOR_MARKERS) / np.maximum(1 - 1 / dispersion, 0.01)
+        curvature = np.maximum(1 / variance - slope**2, _RIDGE)
+        return cls(estimate, slope, curvature, weights @ change / seen, dispersion, freedom)
+
+    def distance(self, shares: np.ndarray) -> np.ndarray:
+        """How many standard errors these shares lie from the estimate: the root of the likelihood ratio."""
+        step = shares - self.estimate
+        bend = np.maximum(self.skew * step, -1 + 1e-12)
+        bend = np.where(np.abs(bend) < 1e-5, 1e-5, bend)
+        fall = self.slope * np.abs(step) + self.curvature * step**2 * (bend - np.log1p(bend)) / bend**2
+        return np.sqrt(2 * fall / self.dispersion)
+
+    def interval(self) -> np.ndarray:
+        """(2, cell_type): the ends of the 95% interval."""
+        reach = stdtrit(self.freedom, 0.975)
+        inside = np.tile(self.estimate, (2, 1))
+        outside = np.repeat([[0.0], [1.0]], len(self.estimate), axis=1)
+        for _ in range(30):
+            middle = (inside + outside) / 2
+            is_near = self.distance(middle) < reach
+            inside, outside = np.where(is_near, middle, inside), np.where(is_near, outside, middle)
+        return outside
+
+    def presence(self) -> np.ndarray:
+        """Standard errors above 0."""
+        return self.distance(np.zeros(len(self.estimate)))
+
+    def null_variance(self) -> tuple[np.ndarray, np.ndarray]:
+        """The estimate's variance if the type is absent, and its growth with the type's share."""
+        # If no read that the type would give was seen, the slope alone tells how many to expect.
+        is_unseen = self.slope**2 > 9 * self.curvature
+        skew = np.maximum(self.skew, self.slope * is_unseen)
+        scale = self.dispersion / (self.curvature + self.slope * skew)
+        return scale * np.maximum(1 - skew * self.estimate, 0), scale * skew
+
+
+def summarise(profile: Profile, bias: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """The variables of the result. `bias` is how far the model is thought to overstate each share."""
+    low, high = profile.interval()
+    evidence, (at_zero, growth) = profile.presence(), profile.null_variance()
+    if bias is not None:
+        evidence = evidence / np.hypot(
+            1, np.maximum(bias, 0) * evidence / np.maximum(profile.estimate, 1e-300)
+        )
+    # Currie's limit: the share that gives p < 0.05 in 95% of samples.
+    errors = 2 * ndtri(0.95)
+    limit = errors * np.sqrt(at_zero) + errors**2 * growth / 4
+    return {
+        "ci_low": low,
+        "ci_high": high,
+        "p_present": np.where(profile.estimate > 1e-9, stdtr(profile.freedom, -evidence), 1.0),
+        "detection_limit": np.minimum(limit, 1),
+    }
