@@ -26,8 +26,8 @@ def missing_extra(need: str, extra: str) -> UsageError:
     )
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append to an error about a misspelt `word`, or nothing if no choice is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(word.lower(), by_lower_case, n=1)
+    close = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f" Did you mean '{by_lower_case[close[0]]}'?" if close else ""

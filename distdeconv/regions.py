@@ -45,8 +45,7 @@ def region_text_columns(header: list[str], width: int) -> list[int]:
 def read_regions(source: PathLike | pd.DataFrame) -> pd.DataFrame:
     """`COLUMNS`, with `UNKNOWN` for missing coordinates and "" for no target, and any score and direction."""
     if isinstance(source, pd.DataFrame):
-        cells = source.set_axis(range(source.shape[1]), axis=1).set_axis(range(2, len(source) + 2))
-        return regions_of(Table("the list of regions", [str(name) for name in source.columns], cells, "\t"))
+        return regions_of(Table.of_frame("the list of regions", source))
     table = read_table(locate(source), starts_regions, "columns chr, start and end", region_text_columns)
     return regions_of(table)
 

@@ -44,10 +44,7 @@ def read_sheet(sheet: PathLike | pd.DataFrame, *, is_reference: bool = False) ->
 def parse_sheet(sheet: PathLike | pd.DataFrame, *, is_reference: bool = False) -> tuple[Sheet, list[str]]:
     """The sheet, and every problem in its rows. The files themselves are not opened."""
     if isinstance(sheet, pd.DataFrame):
-        cells = (
-            sheet.astype(object).set_axis(range(sheet.shape[1]), axis=1).set_axis(range(2, len(sheet) + 2))
-        )
-        path, table = None, Table("the sample sheet", [str(name) for name in sheet.columns], cells, "\t")
+        path, table = None, Table.of_frame("the sample sheet", sheet)
     else:
         path = locate(sheet)
         table = read_table(path, starts_sheet, "header with the columns 'sample' and 'path'")
@@ -90,7 +87,10 @@ def _named_columns(table: Table, required: tuple[str, ...]) -> pd.DataFrame:
         if name and keys.count(column_key(name)) > 1:
             raise InputError(f"{table.source}: the column '{name}' appears twice.")
         for known in ("donor", "group"):
-            if known not in names.values() and sorted(column_key(name)) == sorted(known):
+            is_near = (
+                name.isalpha() and abs(len(name) - len(known)) <= 1 and suggest(name, [known], cutoff=0.8)
+            )
+            if is_near and known not in names.values():
                 raise InputError(f"{table.source}: unknown column '{name}'. Did you mean '{known}'?")
     return pd.DataFrame(
         {name: table.text(column) for column, name in names.items() if name}, table.cells.index, dtype=object

@@ -37,6 +37,12 @@ class Table:
     separator: str
     short_row: int | None = None  # the first with fewer cells than most rows have
 
+    @classmethod
+    def of_frame(cls, source: str, frame: pd.DataFrame) -> "Table":
+        """A user's DataFrame, with the line numbers that it would have as a file."""
+        cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(range(2, len(frame) + 2))
+        return cls(source, [str(name) for name in frame.columns], cells, "\t")
+
     def find(self, *names: str) -> int | None:
         """The first column that has one of these names."""
         keys = [column_key(name) for name in self.header]
@@ -75,7 +81,7 @@ class Table:
         }
         if mended:
             block = pd.DataFrame({column: mended.get(column, block[column]) for column in block})
-        values = block.to_numpy(float, copy=True)
+        values = block.to_numpy(float, copy=True, na_value=np.nan)
         for row, at in np.argwhere(np.isinf(values))[:1]:
             raise self.error(row, f"column {block.columns[at] + 1} is infinite.")
         return values
@@ -218,3 +224,15 @@ def write_table(table: pd.DataFrame, path: UPath, float_format: str = "%.10g") -
 
 def has_columns(cells: Sequence[str], *names: str) -> bool:
     return set(map(column_key, names)) <= set(map(column_key, cells))
+
+
+def check_replaceable(path: UPath, sign: bytes, overwrite: bool) -> None:
+    """An existing file is an earlier output of ours if `sign` is near its start."""
+    if path.is_dir():
+        raise InputError(f"{shown(path)} is a folder. Give a file name as the output.")
+    if path.exists() and not overwrite:
+        with path.open("rb") as stream:
+            if sign not in stream.read(1_000):
+                raise InputError(
+                    f"{shown(path)} is another kind of file. Choose another output, or give --overwrite."
+                )

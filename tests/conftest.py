@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import distdeconv
 from distdeconv.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -29,3 +30,16 @@ def cli(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """A small simulated study with its reference.zarr, markers.tsv and atlas.zarr. Tests only read it."""
+    folder = tmp_path_factory.mktemp("study")
+    distdeconv.simulate(folder, cpgs=40_000, cell_types=4, samples=4, seed=11)
+    reference = distdeconv.ingest(
+        folder / "reference.tsv", folder / "reference.zarr", genome=folder / "genome.fa"
+    )
+    distdeconv.markers(reference, folder / "markers.tsv")
+    distdeconv.atlas(reference, folder / "markers.tsv", folder / "atlas.zarr")
+    return folder

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from distdeconv.atlases.schema import ATLAS, LABELS
 from distdeconv.contig_variables import contig_arrays, contigs_of
 from distdeconv.errors import InputError
 from distdeconv.genome.builds import merge_ranges
-from distdeconv.genome.index import Contig, CpGIndex, contig_key
+from distdeconv.genome.index import Contig, CpGIndex, LeadIn, contig_key
 from distdeconv.limits import MAX_CELL_TYPES, MAX_MARKER_CPGS
 from distdeconv.regions import COLUMNS, UNKNOWN, describe_sites, number_ranges, place_regions, ragged_range
 
@@ -100,6 +100,8 @@ def site_arrays(
         arrays |= contig_arrays(merge_ranges(sites.contigs + number_ranges(regions)))
     if sites.numbers is not None:
         arrays["number"] = sites.numbers_of(cpgs)
+    if sites.positions is not None and isinstance(sites.numbers, range) and "lead_in" in ATLAS.variables:
+        arrays["lead_in"] = sites.lead_in_positions(starts)
     if sites.positions is not None:
         found = describe_sites(starts[placed], ends[placed], sites)
         for name in COLUMNS[1:5]:
@@ -161,4 +163,6 @@ class Panel:
             atlas_name(atlas),
         )
         starts = np.append(site, 0)[np.cumsum(n_cpgs) - n_cpgs]
+        if "lead_in" in atlas.variables:
+            sites = replace(sites, lead_in=LeadIn(starts[n_cpgs > 0], atlas["lead_in"].values[n_cpgs > 0]))
         return cls(sites, starts, starts + n_cpgs)

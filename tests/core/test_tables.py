@@ -1,0 +1,85 @@
+import gzip
+
+import pandas as pd
+import pytest
+
+from distdeconv import InputError
+from distdeconv.paths import locate
+from distdeconv.regions import read_regions
+from distdeconv.sheets import read_sheet
+from distdeconv.tables import write_table
+
+NAMES = ["001", "NA", "Zoë Müller", "1e5", "#7"]
+SHEET = "sample\tpath\tgroup\n" + "".join(f"{name}\tf{at}.pat\tg\n" for at, name in enumerate(NAMES))
+REGIONS = "chr\tstart\tend\ttarget\n1\t100\t2000\tLiver\nX\t3000\t4000\tNA\n"
+SAVED = {
+    "clean": lambda text: text,
+    "commas": lambda text: text.replace("\t", ","),
+    "semicolons": lambda text: text.replace("\t", ";"),
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "old mac": lambda text: text.replace("\n", "\r"),
+    "title": lambda text: "Study 12, second batch\n\n" + text,
+    "empty rows": lambda text: text.replace("\n", "\n\t\t\n\n"),
+    "padding": lambda text: text.replace("\t", " \t "),
+    "empty column": lambda text: text.replace("\n", "\t\n"),
+    "capitals": lambda text: text[: text.index("\n")].upper() + text[text.index("\n") :],
+    "quotes": lambda text: "".join('"' + line.replace("\t", '","') + '"\n' for line in text.splitlines()),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_files_as_people_save_them(tmp_path, save):
+    (tmp_path / "sheet.txt").write_bytes(save(SHEET).encode())
+    (tmp_path / "regions.gz").write_bytes(gzip.compress(save(REGIONS).encode()))
+    sheet, regions = read_sheet(tmp_path / "sheet.txt"), read_regions(tmp_path / "regions.gz")
+    assert sheet.names == NAMES
+    assert list(sheet.columns) == ["sample", "group"]
+    assert str(sheet.paths[1]) == str(tmp_path / "f1.pat")
+    assert regions.values.tolist() == [["1", 100, 2000, -1, -1, "Liver"], ["X", 3000, 4000, -1, -1, "NA"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sampel\tpath\tcell_type\na\ta.pat\tA\n", "no column 'sample'. Is 'sampel' misspelt"),
+        ("sample\tpath\tcelltyp\na\ta.pat\tA\n", "no column 'cell_type'. Is 'celltyp' misspelt"),
+        ("sample\tpath\tcell_type\tdoner\na\ta.pat\tA\td\n", "'doner'. Did you mean 'donor'"),
+        ("sample\tpath\tcell_type\na\ta.pat\tA\n\na\tb.pat\tB\n", "line 4: the same sample as on line 2"),
+        ("sample\tpath\tcell_type\na\ta.pat\tA\nb\t./a.pat\tB\n", "line 3: the same file"),
+        ("sample\tpath\tcell_type\na\ta.pat\tLiver\nb\tb.pat\tliver\n", "line 3: .* only in case"),
+        ("sample\tpath\tcell_type\na\t\tA\n", "line 2: 'path' is empty"),
+        ("sample,path,cell_type\na,a.pat,T cell, naive\n", "line 2: more cells"),
+        ("sample\tpath\tcell_type\n", "no rows"),
+        ("", "is empty"),
+    ],
+)
+def test_a_bad_sheet_is_refused_with_its_cause(tmp_path, text, message):
+    (tmp_path / "sheet.tsv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_sheet(tmp_path / "sheet.tsv", is_reference=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        ("chr1\t74\t1538\t1\t12\n", ["chr1", 74, 1538, 1, 12, ""]),
+        ("chr1\t74\t1538\tLiver\t0\t+\n", ["chr1", 74, 1538, -1, -1, "Liver"]),
+        ("#chr\tstart\tend\tstartCpG\tendCpG\nchr1\t74\t1538\tNA\tNA\n", ["chr1", 74, 1538, -1, -1, ""]),
+        ('chr,start,end\nchr1,"1,074","1,201,538"\n', ["chr1", 1074, 1201538, -1, -1, ""]),
+    ],
+)
+def test_region_layouts(tmp_path, text, row):
+    (tmp_path / "regions.bed").write_text(text)
+    assert read_regions(tmp_path / "regions.bed").values.tolist() == [row]
+
+
+def test_a_bad_coordinate_names_its_line(tmp_path):
+    (tmp_path / "regions.bed").write_text("chr1\t1\t9\n\nchr1\t20\tend\n")
+    with pytest.raises(InputError, match="line 3: 'end' in column 3 is not a number"):
+        read_regions(tmp_path / "regions.bed")
+
+
+def test_formulas_stay_text_and_read_back_as_typed(tmp_path):
+    write_table(pd.DataFrame({"sample": ["=1+1", "-x"], "path": ["a", "b"]}), locate(tmp_path / "sheet.csv"))
+    assert (tmp_path / "sheet.csv").read_text() == "sample,path\n'=1+1,a\n'-x,b\n"
+    assert read_sheet(tmp_path / "sheet.csv").names == ["=1+1", "-x"]
