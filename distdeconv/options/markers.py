@@ -8,6 +8,16 @@ from distdeconv.options.base import ComputeOptions, FilePath, OneOrMany
 
 # What each method takes, beyond the options that all share, and its defaults.
 _BY_METHOD: dict[str, dict[str, Any]] = {
+    "info": {
+        "top": 250,
+        "candidates": "blocks",
+        "min_cpgs": 3,
+        "min_depth": 5,
+        "max_missing": 1 / 3,
+        "min_difference": 0.1,
+        "depth": 10,
+        "fragment_length": 167,
+    },
     "uxm": {
         "top": 250,
         "candidates": "blocks",
@@ -41,7 +51,7 @@ _SUMMED_MIN_DEPTH = 150
 class MarkerOptions(ComputeOptions):
     """An option that is None has a default that depends on the method: `resolved` fills those in."""
 
-    method: Literal["uxm", "celfeer", "tim"] = Field("uxm", description="The selection rule.")
+    method: Literal["info", "uxm", "celfeer", "tim"] = Field("uxm", description="The selection rule.")
     top: int | None = Field(
         None, ge=1, le=1_000_000, description="Markers per target.  [default: 250; celfeer and tim: 100]"
     )
@@ -69,6 +79,12 @@ class MarkerOptions(ComputeOptions):
         ge=0,
         description="Depth needed: by a sample for uxm (5), by the median type for tim (15) and celfeer "
         "(20; summed: 150).",
+    )
+    depth: float | None = Field(
+        None, ge=0.001, le=100_000, description="info: coverage of the samples to deconvolve.  [default: 10]"
+    )
+    fragment_length: int | None = Field(
+        None, ge=20, le=1_000_000, description="info: their fragments' length in bp.  [default: 167]"
     )
     min_difference: float | None = Field(
         None, ge=0, le=1, description="uxm: least difference in mean methylation.  [default: 0.3]"

@@ -10,6 +10,7 @@ from distdeconv.genome.index import is_autosome
 from distdeconv.limits import MAX_MARKER_CPGS
 from distdeconv.options.markers import MarkerOptions
 from distdeconv.reference.store import Reference
+from distdeconv.reference.summaries import split_by_chunk
 from distdeconv.selection.segmentation import GRID, line_up, segment
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,7 @@ def genome_parts(reference: Reference) -> list[Part]:
 
 def region_parts(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> list[Part]:
     """Distinct regions, in genome order, by the chunk in which they start."""
-    regions = np.unique([starts, ends], axis=1)
-    return list(np.split(regions, np.flatnonzero(np.diff(regions[0] // reference.chunk_size)) + 1, axis=1))
+    return list(split_by_chunk(reference, np.unique([starts, ends], axis=1), len(starts)))
 
 
 def usable_regions(

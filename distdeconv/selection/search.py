@@ -24,6 +24,10 @@ class Search:
     settings: MarkerOptions  # resolved
     contrasts: list[Contrast]
 
+    @property
+    def top(self) -> int:
+        return self.settings.top
+
     def best(self, parts: Sequence[Part], score: "Scorer", rows: int, keep: np.ndarray) -> pd.DataFrame:
         """The `keep[contrast]` best hits of each contrast, best first.
 
@@ -63,6 +67,21 @@ def no_hits() -> pd.DataFrame:
 def rounded(values: np.ndarray) -> np.ndarray:
     """Without the last bits, which depend on the order of a sum and must decide no tie or threshold."""
     return np.round(values, _DIGITS)
+
+
+def quantile(values: np.ndarray, share: float) -> np.ndarray:
+    """As `np.nanquantile` over the first axis, which would loop over the columns in Python."""
+    ordered, columns = np.sort(values, axis=0), np.arange(values.shape[1])
+    place = share * ((~np.isnan(values)).sum(axis=0) - 1)
+    below, above = (ordered[step(place).astype(int), columns] for step in (np.floor, np.ceil))
+    return below + (above - below) * (place % 1)
+
+
+def leading(scores: np.ndarray, keep: int) -> tuple[np.ndarray, ...]:
+    """The rows and columns of each row's `keep` best positive scores, and of any that tie with the last."""
+    scores = np.where(scores > 0, scores, 0)
+    bar = np.partition(scores, -keep, axis=1)[:, [-keep]] if scores.shape[1] > keep else 0
+    return np.nonzero((scores >= bar) & (scores > 0))
 
 
 def best_of(found: pd.DataFrame, keep: int | np.ndarray) -> pd.DataFrame:

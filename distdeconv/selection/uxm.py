@@ -7,13 +7,13 @@ import pandas as pd
 
 from distdeconv.reference.summaries import region_counts
 from distdeconv.selection.candidates import Part
-from distdeconv.selection.search import Search, hits, listed_once, rounded
+from distdeconv.selection.search import Search, hits, listed_once, quantile, rounded
 
 _TARGET_QUANTILE, _OTHER_QUANTILE = 0.75, 0.025
 
 
 def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
-    top, n_samples = search.settings.top, len(search.reference.samples)
+    top, n_samples = search.top, len(search.reference.samples)
     return listed_once(search.best(parts, _score, n_samples, search.quotas(top)), top)
 
 
@@ -41,7 +41,7 @@ def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.Data
         for sign in signs[settings.direction]:
             passing = np.flatnonzero(rounded(sign * (other - target)) >= max(settings.min_difference, 1e-9))
             signed = sign * beta[:, passing]
-            gap = _quantile(signed[outside], _OTHER_QUANTILE) - _quantile(signed[inside], _TARGET_QUANTILE)
+            gap = quantile(signed[outside], _OTHER_QUANTILE) - quantile(signed[inside], _TARGET_QUANTILE)
             passing, gap = passing[rounded(gap) >= 0], gap[rounded(gap) >= 0]
             means = {"target_meth": target[passing], "other_meth": other[passing]}
             found[contrast.is_single].append(hits(at, starts[passing], ends[passing], gap, sign < 0, **means))
@@ -51,11 +51,3 @@ def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.Data
         ["score", "is_hyper"], ascending=[False, True], kind="stable"
     )
     return [singles.drop_duplicates(["first", "stop"]), *found[False]]
-
-
-def _quantile(values: np.ndarray, share: float) -> np.ndarray:
-    """As `np.nanquantile` over the first axis, which would loop over the columns in Python."""
-    ordered, columns = np.sort(values, axis=0), np.arange(values.shape[1])
-    place = share * ((~np.isnan(values)).sum(axis=0) - 1)
-    below, above = (ordered[step(place).astype(int), columns] for step in (np.floor, np.ceil))
-    return below + (above - below) * (place % 1)

@@ -1,0 +1,55 @@
+"""Greedy A-optimal design: the markers that leave the least summed variance of the proportions."""
+
+import numpy as np
+
+_WORKING_SET = 1024
+
+
+def choose(effects: np.ndarray, starts: np.ndarray, ends: np.ndarray, budget: int) -> np.ndarray:
+    """Up to `budget` candidates, no two of which overlap, in the order of their choice.
+
+    Candidate `i` measures `effects[i] @ proportions` with a variance of 1. Gains only shrink as the design
+    grows, give or take, so the best few are followed exactly until the best of the others may have caught up.
+    """
+    chosen: list[int] = []
+    is_free, covariance = np.ones(len(effects), bool), posterior(effects[:0])
+    while len(chosen) < budget and is_free.any():
+        free = np.flatnonzero(is_free)
+        moved = effects[free] @ covariance
+        gains = _gains(effects[free], moved)
+        order = np.argsort(-gains, kind="stable")
+        bar = gains[order[_WORKING_SET]] if len(order) > _WORKING_SET else 0
+        working, moved = free[order[:_WORKING_SET]], moved[order[:_WORKING_SET]]
+        own, best = effects[working], 0
+        while len(chosen) < budget:
+            chosen.append(taken := working[best])
+            is_free &= (starts >= ends[taken]) | (ends <= starts[taken])
+            step = moved[best] / np.sqrt(1 + own[best] @ moved[best])
+            covariance -= np.outer(step, step)
+            moved -= np.outer(own @ step, step)
+            gains = np.where(is_free[working], _gains(own, moved), -1)
+            best = int(gains.argmax())
+            if gains[best] < bar:
+                break
+    return np.array(chosen, np.int64)
+
+
+def posterior(effects: np.ndarray) -> np.ndarray:
+    """The proportions' covariance after these measurements, from that of a uniformly random mixture."""
+    n_types = effects.shape[1]
+    centring = np.eye(n_types) - 1 / n_types
+    centred = effects @ centring
+    return (
+        centring @ np.linalg.inv(centred.T @ centred + n_types * (n_types + 1) * np.eye(n_types)) @ centring
+    )
+
+
+def losses(effects: np.ndarray) -> np.ndarray:
+    """(marker, cell_type): what would be added to each variance without the marker, as a share of their sum."""
+    covariance = posterior(effects)
+    moved = effects @ covariance
+    return moved**2 / (1 - (moved * effects).sum(axis=1, keepdims=True)) / np.trace(covariance)
+
+
+def _gains(effects: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    return np.einsum("mt,mt->m", moved, moved) / (1 + np.einsum("mt,mt->m", moved, effects))

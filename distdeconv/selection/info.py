@@ -1,0 +1,133 @@
+"""The markers that minimise the expected error of the proportions.
+
+Each candidate is reduced to one measurement: the sum over a sample's reads of the score that best tells its
+marked cell types from the rest. Its mean is linear in the proportions. Its variance comes from the sample's
+reads, from the donor and from the atlas's own error.
+"""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import rel_entr
+
+from distdeconv.selection.candidates import Part
+from distdeconv.selection.contrasts import group_name
+from distdeconv.selection.design import choose, losses, posterior
+from distdeconv.selection.profiles import CALLS, KINDS, STATES, Profiles, profiles
+from distdeconv.selection.search import Search, best_of, hits, no_hits
+from distdeconv.selection.shortlist import Split, shortlist, type_means
+
+log = logging.getLogger(__name__)
+
+_DONOR_VARIANCE = 0.25  # of a state's log-odds, before the reference's own donors are heard
+_DONOR_PRIOR = 0.05  # the weight of that; some 4 degrees of freedom at a bimodal type
+_MOST_RELATIVE_DEPTH = 1.5  # more is likelier a repeat than a boon
+_LEAST_DEVIANCE, _LEAST_DONOR_SPREADS = 16.0, 3.0
+_CLEAR_DIFFERENCE = 0.3
+_LEAST_WORTH_IF_CLEAR, _LEAST_WORTH = 0.02, 0.2  # as shares of the worth of the type's best markers
+_BEST_FEW = 5
+
+
+def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
+    starts, ends = shortlist(search, parts)
+    if not len(starts):
+        return no_hits()
+    seen, cell_types = profiles(search, starts, ends), search.reference.cell_types
+    split = Split.of(type_means(search, seen.meth.T, seen.depth.T))
+    donors = search.reference.samples.groupby("cell_type", sort=False)["donor"].nunique().to_numpy()
+    variation = _donor_variance(seen)
+    depth = seen.depth.sum(axis=1) / (ends - starts)
+    depth = search.settings.depth * np.minimum(depth / np.median(depth), _MOST_RELATIVE_DEPTH)
+    effects = _effects(seen, split, depth, variation, donors)
+
+    is_real = _is_real(seen, split, variation, donors)
+    fit = np.flatnonzero(is_real & _is_worthwhile(effects * is_real[:, None], split))
+    chosen = fit[choose(effects[fit], starts[fit], ends[fit], search.top * len(cell_types))]
+    if not len(chosen):
+        return no_hits()
+    loss, marked = losses(effects[chosen]), split.marked.T[chosen]
+    found = hits(
+        np.where(marked, loss, -1).argmax(axis=1),
+        starts[chosen],
+        ends[chosen],
+        loss.sum(axis=1) * len(chosen),
+        split.is_hyper[chosen],
+        target_meth=split.target_meth[chosen],
+        other_meth=split.other_meth[chosen],
+    )
+    _report(search, effects[chosen], found)
+    return best_of(found.assign(marks=[group_name(cell_types, row) for row in marked]), len(found))
+
+
+def _donor_variance(seen: Profiles) -> np.ndarray:
+    """Each candidate's own estimate, shrunk to that of all candidates."""
+    excess, scale = seen.donor_excess, seen.donor_scale
+    overall = max((excess.sum() + _DONOR_VARIANCE * _DONOR_PRIOR) / (scale.sum() + _DONOR_PRIOR), 0.01)
+    return np.maximum((excess + overall * _DONOR_PRIOR) / (scale + _DONOR_PRIOR), overall / 2)
+
+
+def _effects(
+    seen: Profiles, split: Split, depth: np.ndarray, variation: np.ndarray, donors: np.ndarray
+) -> np.ndarray:
+    """(candidate, cell_type): the measurement's mean in each type, less the rest's, in standard errors."""
+    weights, marked, rest, n_types = seen.weights, split.marked.T, split.rest.T, len(donors)
+    inside, outside = (weights.mean(axis=1, where=side[..., None], dtype=float) for side in (marked, rest))
+    weights = np.where((marked | rest)[..., None], weights, outside[:, None])
+    fragments, mixed = depth[:, None] * seen.fragments[:, CALLS - 1], weights.mean(axis=1) @ KINDS
+    score = (inside - outside) @ KINDS / mixed
+    sampling = (fragments * mixed * score**2).sum(axis=1)
+    by_state = (fragments * score) @ KINDS.T
+    span = np.maximum(np.ptp(by_state, axis=1, keepdims=True), 1e-12)
+    by_state = (by_state - by_state.min(axis=1, keepdims=True)) / span
+
+    # From here on, a type's mean is like its share of reads in the marked state.
+    means = np.einsum("mts,ms->mt", weights, by_state)
+    spread = np.maximum(np.einsum("mts,ms->mt", weights, by_state**2) - means**2, 0)
+    donor = variation[:, None] * spread**2
+    atlas = spread / (seen.reads + 1) + 0.25 / (seen.reads + 1) ** 2 + donor / donors
+    squared_share = 2 / (n_types * (n_types + 1))  # its mean in a uniformly random mixture
+    variance = sampling / span[:, 0] ** 2 + squared_share * (atlas + donor / 2).sum(axis=1)
+    variance += np.sqrt(donor / 2).mean(axis=1) ** 2  # half of a donor's traits are common to all types
+
+    # A difference within a side counts only as far as it exceeds the atlas's error.
+    low, high = (means.mean(axis=1, where=side, keepdims=True) for side in (rest, marked))
+    side = np.where(marked, high, low)
+    trust = np.maximum(1 - 2 * atlas / np.maximum((means - side) ** 2, 1e-12), 0)
+    return (side + trust * (means - side) - low) / np.sqrt(variance)[:, None]
+
+
+def _is_real(seen: Profiles, split: Split, variation: np.ndarray, donors: np.ndarray) -> np.ndarray:
+    """Whether the sides differ by more than the luck of the reads, and by more than that of the donors."""
+    sides = (split.marked.T, split.rest.T)
+    reads = np.array([seen.reads.sum(axis=1, where=side) for side in sides])
+    levels = np.array([split.target_meth, split.other_meth])
+    common = (reads * levels).sum(axis=0) / reads.sum(axis=0)
+    deviance = 2 * (reads * (rel_entr(levels, common) + rel_entr(1 - levels, 1 - common))).sum(axis=0)
+    levels = np.clip(levels, STATES[0], STATES[-1])
+    log_odds = np.log(levels / (1 - levels))
+    between = variation * sum(1 / (side @ donors) for side in sides)
+    return (deviance >= _LEAST_DEVIANCE) & (
+        (log_odds[0] - log_odds[1]) ** 2 >= _LEAST_DONOR_SPREADS**2 * between
+    )
+
+
+def _is_worthwhile(effects: np.ndarray, split: Split) -> np.ndarray:
+    """A faint candidate is taken only for a type that has nothing much better."""
+    worth = split.marked.T * effects**2
+    alone = worth[split.marked.sum(axis=0) == 1]
+    best = np.sort(alone, axis=0)[-_BEST_FEW:].sum(axis=0) / _BEST_FEW
+    least = np.where(split.difference >= _CLEAR_DIFFERENCE, _LEAST_WORTH_IF_CLEAR, _LEAST_WORTH)
+    return (worth > least[:, None] * best).any(axis=1)
+
+
+def _report(search: Search, effects: np.ndarray, found: pd.DataFrame) -> None:
+    errors, names = np.sqrt(np.diag(posterior(effects))), search.reference.cell_types
+    log.info(
+        "Expected error of a proportion at %g×: %.2g%% for the median type, %.2g%% for the hardest (%s).",
+        search.settings.depth,
+        100 * np.median(errors),
+        100 * errors.max(),
+        names[errors.argmax()],
+    )

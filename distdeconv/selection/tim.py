@@ -1,0 +1,51 @@
+"""Tissue-informative markers (Caggiano et al. 2021): the CpGs furthest from the median over cell types."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from distdeconv.reference.summaries import region_counts
+from distdeconv.selection.candidates import Part
+from distdeconv.selection.pooled import pooled_hits, unshared
+from distdeconv.selection.search import Search, best_of, quantile
+from distdeconv.selection.segmentation import line_up
+
+log = logging.getLogger(__name__)
+
+_BASES_PER_CPG = 100  # the human average
+
+
+def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
+    n_types = len(search.reference.cell_types)
+    found = unshared(search, search.best(parts, _score, n_types, search.quotas(search.top)))
+    return _widened(search, found) if search.settings.flank and len(found) else found
+
+
+def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.DataFrame]:
+    counts = region_counts(search.reference, starts, ends, search.reference.type_of_sample)
+    return pooled_hits(search, starts, ends, counts, _distance, search.quotas(search.top))
+
+
+def _distance(values: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    above = values - quantile(values, 0.5)
+    return np.abs(above), above > 0
+
+
+def _widened(search: Search, found: pd.DataFrame) -> pd.DataFrame:
+    """Flanks are added and overlaps merged. A region keeps its best site's scores, unless two targets claim it."""
+    sites, flank = search.reference.sites(), search.settings.flank
+    places = line_up(sites)
+    if sites.positions is None:
+        flank = round(flank / _BASES_PER_CPG)
+        log.info("The reference has no genome, so the flanks are %d CpGs wide.", flank)
+        places += np.arange(len(places))
+    found = found.sort_values("first", kind="stable")
+    low, high = places[found["first"]] - flank, places[found["stop"] - 1] + flank
+    region = np.cumsum(np.append(True, low[1:] > np.maximum.accumulate(high)[:-1]))
+    found = found.assign(first=np.searchsorted(places, low), stop=np.searchsorted(places, high, "right"))
+    merged = found.groupby(region)
+    found = found.assign(first=merged["first"].transform("min"), stop=merged["stop"].transform("max"))
+    found = found[merged["contrast"].transform("nunique") == 1]
+    return best_of(found, search.top).drop_duplicates("first", ignore_index=True)
