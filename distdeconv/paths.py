@@ -1,20 +1,28 @@
 """Local paths and URLs behind one type, and safe ways to write to them."""
 
+import hashlib
 import os
-import re
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import IO, Any
 
+import fsspec
 from upath import UPath
 
-from distdeconv.errors import InputError
+from distdeconv.errors import InputError, UsageError, missing_extra
+from distdeconv.redaction import redact
+from distdeconv.remote import SMALLEST_READ, GrowingReadAhead, storage_errors
 
 PathLike = str | os.PathLike[str] | UPath
 
 storage_options: ContextVar[Mapping[str, Any]] = ContextVar("storage_options", default={})  # noqa: B039
+
+_WEB = ("http", "https")
+_S3 = ("s3", "s3a")
+_VERSION_FIELDS = ("ETag", "etag", "mtime", "Last-Modified", "last_modified")
 
 
 def locate(path: PathLike, beside: UPath | None = None) -> UPath:
@@ -23,14 +31,30 @@ def locate(path: PathLike, beside: UPath | None = None) -> UPath:
     A relative path starts from the folder of the file `beside`, or else from the working folder.
     """
     if isinstance(path, UPath) and not is_local(path):
-        return path
+        return _remote(str(path), path.storage_options)
     text = str(path)
     if "://" in text and not text.startswith("file://"):
-        return UPath(text, **storage_options.get())
+        return _remote(text, {})
     text = os.path.expanduser(text.removeprefix("file://"))
     if beside is not None and not os.path.isabs(text):
         return locate(beside.parent / text)
     return UPath(os.path.abspath(text))
+
+
+def _remote(url: str, own_options: Mapping[str, Any]) -> UPath:
+    protocol = url.partition("://")[0]
+    try:
+        fsspec.get_filesystem_class(protocol)
+    except (ImportError, ValueError) as error:
+        if protocol in _S3:
+            raise missing_extra(shown(url), "s3") from None
+        raise UsageError(f"{shown(url)}: {error}.") from None
+    if protocol in _WEB:  # the keys of an object store must not be sent to a web server
+        return UPath(url, **own_options)
+    if protocol in _S3 and shown(url) != url.partition("?")[0]:
+        raise UsageError(f"{shown(url)}: give S3 keys as storage options or AWS_* variables, not in the URL.")
+    # A cached listing would hide what workers and other runs have written since.
+    return UPath(url, **{"use_listings_cache": False, **storage_options.get(), **own_options})
 
 
 def is_local(path: UPath) -> bool:
@@ -40,18 +64,31 @@ def is_local(path: UPath) -> bool:
 def shown(path: PathLike) -> str:
     """The path as messages and provenance give it: a URL loses its password and signed query."""
     text = str(path)
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", text) if "://" in text else text
+    return str(redact(text.partition("?")[0])) if "://" in text else text
+
+
+def file_name(path: UPath) -> str:
+    """The last part of the path, without a URL's query."""
+    return shown(path).rstrip("/").rpartition("/")[2]
 
 
 def open_bytes(path: UPath) -> IO[bytes]:
     try:
-        return path.open("rb")
+        if is_local(path):
+            return path.open("rb")
+        with storage_errors():
+            stream: IO[bytes] = path.fs.open(
+                path.path, "rb", block_size=SMALLEST_READ, cache_type=GrowingReadAhead.name
+            )
+        return stream
     except OSError as error:
         raise unreadable(path, error) from None
 
 
 def unreadable(path: UPath, error: OSError) -> InputError:
     cause = "no such file" if isinstance(error, FileNotFoundError) else error.strerror or type(error).__name__
+    if isinstance(error, PermissionError):
+        cause = "permission denied"
     return InputError(f"{shown(path)}: cannot be read ({cause.lower()}).")
 
 
@@ -61,22 +98,65 @@ def identity(path: UPath) -> list[Any]:
         details = path.fs.info(path.path)
     except OSError as error:
         raise unreadable(path, error) from None
-    return [shown(path), details["size"], str(details.get("ETag") or details.get("mtime"))]
+    version = next((details[name] for name in _VERSION_FIELDS if details.get(name)), None)
+    # Where a server gives no version, only the query may tell two of its files apart.
+    return [shown(path), details["size"], str(version or hashlib.sha256(str(path).encode()).hexdigest()[:16])]
+
+
+def hidden_sibling(path: UPath, ending: str) -> UPath:
+    return path.parent / f".{path.name}.{ending}"
+
+
+def remove(path: UPath) -> None:
+    """A file, or a folder with all that it holds, if it is there."""
+    with suppress(FileNotFoundError):
+        path.fs.rm(path.path, recursive=True)
+
+
+def names_in(folder: UPath) -> list[str]:
+    try:
+        return [name.rstrip("/").rpartition("/")[2] for name in folder.fs.ls(folder.path, detail=False)]
+    except FileNotFoundError:
+        return []
 
 
 @contextmanager
 def replacing(path: UPath) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all."""
-    if not is_local(path):
-        with path.fs.open(path.path, "wb", autocommit=False) as upload:
-            yield upload
-        upload.commit()
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as stream:
+        with _draft(path) if is_local(path) else _upload(path) as stream:
             yield stream
-        partial.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # as from a full disk
+            error.filename = shown(path)
+        raise
+
+
+@contextmanager
+def _draft(path: UPath) -> Iterator[IO[bytes]]:
+    """Drafts have a folder to themselves, so that the next writer finds what a killed one has left."""
+    folder = Path(hidden_sibling(path, "partial").path)
+    folder.mkdir(parents=True, exist_ok=True)
+    abandoned, draft = list(folder.iterdir()), folder / uuid.uuid4().hex
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+        draft.replace(path.path)
+        for each in abandoned:
+            each.unlink(missing_ok=True)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@contextmanager
+def _upload(path: UPath) -> Iterator[IO[bytes]]:
+    upload = path.fs.open(path.path, "wb", autocommit=False, block_size=2**24)
+    try:
+        with upload:
+            yield upload
+    except BaseException:
+        upload.discard()
+        raise
+    upload.commit()

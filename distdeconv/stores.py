@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,12 @@ from upath import UPath
 
 from distdeconv import __version__
 from distdeconv.errors import InputError
-from distdeconv.paths import PathLike, is_local, locate, replacing, shown
+from distdeconv.locking import confirm_locks
+from distdeconv.paths import PathLike, hidden_sibling, is_local, locate, remove, replacing, shown
+from distdeconv.remote import concurrently
 
 FORMAT_VERSION = 1
+_INVENTORY = "_inventory"
 
 
 class Variable(NamedTuple):
@@ -75,7 +79,7 @@ def fingerprint(*parts: Any) -> str:
     def digest(value: Any) -> Any:
         array = np.asarray(value)
         if array.dtype.kind in "OUT":
-            return array.tolist()
+            return array.tolist() if array.ndim or array.item() is not value else str(value)
         return [array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()]
 
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=digest).encode()).hexdigest()[:20]
@@ -89,29 +93,46 @@ def zarr_store(path: UPath) -> Any:
 
 def stored_attrs(path: UPath) -> dict[str, Any]:
     """The attributes of the store at `path`, finished or not; empty if there is none."""
+    return dict(_metadata(path).get("attributes", {}))
+
+
+def _metadata(path: UPath) -> dict[str, Any]:
     try:
-        return dict(json.loads((path / "zarr.json").read_bytes()).get("attributes", {}))
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return dict(json.loads(path.fs.cat_file((path / "zarr.json").path)))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return {}
+
+
+def write_group(path: UPath, attrs: Mapping[str, Any]) -> None:
+    """Replaces a group's metadata in one write."""
+    with replacing(path / "zarr.json") as stream:
+        stream.write(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attrs}).encode())
 
 
 def check_ours(path: UPath, kind: str) -> dict[str, Any]:
     """The attributes of an earlier store of this kind. Anything else at `path` is left alone."""
     attrs = stored_attrs(path)
-    if attrs.get("store_kind") != kind and path.exists() and (path.is_file() or any(path.iterdir())):
+    if attrs.get("store_kind") != kind and _is_taken(path):
         raise InputError(f"{shown(path)} exists and is not a distdeconv {kind}. Choose another output.")
     return attrs
 
 
-def mark_unfinished(path: UPath, attrs: Mapping[str, Any]) -> zarr.Group:
-    """Replaces the root's metadata, and with it the completion marker, in one write."""
-    metadata = {"zarr_format": 3, "node_type": "group", "attributes": {**attrs, "complete": False}}
-    with replacing(path / "zarr.json") as stream:
-        stream.write(json.dumps(metadata).encode())
-    return zarr.open_group(zarr_store(path), mode="r+", use_consolidated=False)
+def _is_taken(path: UPath) -> bool:
+    """A run that was killed during its very first write has left only the draft of that."""
+    draft = hidden_sibling(path / "zarr.json", "partial").name
+    return path.exists() and (path.is_file() or any(member.name != draft for member in path.iterdir()))
+
+
+def mark_unfinished(path: UPath, attrs: Mapping[str, Any]) -> None:
+    confirm_locks()
+    write_group(path, {**attrs, "complete": False})
 
 
 def mark_finished(path: UPath) -> None:
+    confirm_locks()
+    if is_local(path):
+        for draft in list(Path(path.path).rglob("*.partial")):  # of killed writers, Zarr's own too
+            remove(UPath(draft))
     with warnings.catch_warnings():
         # Readers that do not know this optional field ignore it; xarray warns when it is missing.
         warnings.filterwarnings("ignore", "Consolidated metadata")
@@ -124,19 +145,36 @@ def add_variables(dataset: xr.Dataset, path: UPath) -> None:
     dataset.to_zarr(zarr_store(path), mode="a", zarr_format=3, consolidated=False)
 
 
+def clear(path: UPath, but: Collection[str] = ()) -> None:
+    """Removes a group's members. A file that someone has put beside them stays."""
+    _, members, _ = next(path.fs.walk(path.path, maxdepth=1), ("", [], []))
+    concurrently(remove, [path / name for name in set(members).difference(but)])
+
+
 def write_store(dataset: xr.Dataset, path: UPath) -> None:
     check_ours(path, dataset.attrs["store_kind"])
     mark_unfinished(path, dataset.attrs)
-    for member in path.iterdir():
-        if member.is_dir():
-            remove(member)
+    clear(path)
     add_variables(dataset, path)
+    write_group(path / _INVENTORY, {"objects": sorted(_objects(path))})
     mark_finished(path)
 
 
-def remove(path: UPath) -> None:
-    if path.exists():
-        path.fs.rm(path.path, recursive=True)
+def is_whole(path: UPath) -> bool:
+    """Whether the store is finished, and has lost nothing since."""
+    root = _metadata(path)
+    return bool(root.get("attributes", {}).get("complete")) and not _lost_objects(path, root)
+
+
+def _lost_objects(path: UPath, root: Mapping[str, Any]) -> list[str]:
+    """A missing chunk would read as zeros. The list is a group of its own, which xarray does not copy."""
+    inventory = (root.get("consolidated_metadata") or {}).get("metadata", {}).get(_INVENTORY)
+    return sorted(set(inventory["attributes"]["objects"]) - _objects(path)) if inventory else []
+
+
+def _objects(path: UPath) -> set[str]:
+    names = (name.removeprefix(path.path.rstrip("/") + "/") for name in path.fs.find(path.path))
+    return {name for name in names if not name.endswith("zarr.json") and ".partial" not in name}
 
 
 def open_store(source: PathLike | xr.Dataset, kind: str | None = None) -> xr.Dataset:
@@ -145,12 +183,15 @@ def open_store(source: PathLike | xr.Dataset, kind: str | None = None) -> xr.Dat
         _check_kind(source.attrs, "the Dataset", kind)
         return source
     path = locate(source)
-    attrs = stored_attrs(path)
+    root = _metadata(path)
+    attrs = root.get("attributes", {})
     if not attrs and not path.exists():
         raise InputError(f"{shown(path)}: no such store.")
     _check_kind(attrs, shown(path), kind)
     if not attrs.get("complete"):
         raise InputError(f"{shown(path)} is unfinished. Run the command that writes it again.")
+    if lost := _lost_objects(path, root):
+        raise InputError(f"{shown(path)} is damaged: {lost[0]} is missing. Copy or make it again.")
     chunks: Any = {} if attrs["store_kind"] == "reference" else None
     dataset: xr.Dataset = xr.open_zarr(zarr_store(path), chunks=chunks, consolidated=True)
     dataset.encoding["location"] = path

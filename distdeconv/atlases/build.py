@@ -8,21 +8,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from distdeconv import __version__
 from distdeconv.atlases.estimation import estimate_batch
 from distdeconv.atlases.layout import assemble, place_markers, site_arrays, take_markers
 from distdeconv.atlases.schema import ATLAS
 from distdeconv.cluster.connection import connect
+from distdeconv.cluster.forecast import Needs
 from distdeconv.cluster.jobs import map_reduce
+from distdeconv.cluster.resume import resumable
 from distdeconv.errors import InputError
-from distdeconv.locking import exclusive
 from distdeconv.options.atlas import AtlasOptions
 from distdeconv.paths import PathLike, locate, shown
 from distdeconv.reference.batches import load_batch, plan_batches
 from distdeconv.reference.store import Reference
 from distdeconv.regions import read_regions
-from distdeconv.stores import check_ours, fingerprint, open_store, write_store
+from distdeconv.stores import check_ours, fingerprint, is_whole, open_store, write_store
 
 log = logging.getLogger(__name__)
+
+_CHUNK_BYTES_PER_CPG, _BYTES_PER_SAMPLE_CPG = 300, 600  # of a task's memory, at 30×
 
 
 def atlas(
@@ -39,13 +43,12 @@ def atlas(
     settings = AtlasOptions.parse(options)
     with connect(settings):
         source, regions = Reference.open(reference), read_regions(markers)
-        digest = fingerprint(source.fingerprint, regions.to_numpy(), settings.parameters())
+        digest = fingerprint(__version__, source.fingerprint, regions.to_numpy(), settings.parameters())
         if output is None:
             return _estimate(source, regions, settings, digest)
         store = locate(output)
-        with exclusive(store):
-            earlier = check_ours(store, "atlas")
-            if earlier.get("complete") and earlier.get("fingerprint") == digest:
+        with resumable(store, digest):
+            if check_ours(store, "atlas").get("fingerprint") == digest and is_whole(store):
                 log.info("%s is up to date.", shown(store))
                 return open_store(store).load()
             estimated = _estimate(source, regions, settings, digest)
@@ -64,7 +67,9 @@ def _estimate(reference: Reference, regions: pd.DataFrame, settings: AtlasOption
     kept = np.flatnonzero((ends > starts) & ~repeated)
     batches = [kept[batch] for batch in plan_batches(reference, starts[kept], ends[kept])]
     items = [(starts[batch], ends[batch]) for batch in batches]
-    parts = map_reduce("atlas", _estimate_part, add, items, reference, settings)
+    largest = max(int((stop - start).sum()) for start, stop in items) * len(reference.samples)
+    needs = Needs(_CHUNK_BYTES_PER_CPG * reference.chunk_size + _BYTES_PER_SAMPLE_CPG * largest)
+    parts = map_reduce("atlas", _estimate_part, add, items, reference, settings, needs=needs)
     order = np.concatenate(batches)
     arrays = {name: _joined(name, [part[name] for part in parts]) for name in parts[0]}
     for name, covered in zip(reference.cell_types, arrays["depth"].any(axis=1), strict=True):

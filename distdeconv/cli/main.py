@@ -1,16 +1,21 @@
 """The `distdeconv` program: finds the command, and turns expected failures into a line and an exit status."""
 
+import errno
 import logging
 import os
 import pkgutil
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 import click
 
 from distdeconv import __version__, cli
 from distdeconv.errors import DistdeconvError, suggest
+from distdeconv.redaction import redact
 
 _NOT_COMMANDS = {"main", "flags"}
 
@@ -40,7 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        return program.main(arguments, "distdeconv", standalone_mode=False) or 0
+        with _termination_as_interrupt():
+            return program.main(arguments, "distdeconv", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
         return error.exit_code
@@ -50,7 +56,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (DistdeconvError, OSError) as error:
         if os.environ.get("DISTDECONV_DEBUG"):
             raise
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {redact(_explain(error))}", err=True)
         return getattr(error, "exit_status", 1)
     finally:
         log.removeHandler(handler)
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """SLURM and Kubernetes send SIGTERM. The run's own jobs and locks must then go, as after Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _explain(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    place = f"{error.filename}: " if error.filename else ""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return (
+        f"{place}{error.strerror.rstrip('.')}." + " Make room, and run the same command to go on." * is_full
+    )

@@ -1,35 +1,36 @@
 """Map and map-reduce, with the same answer on threads and on any cluster.
 
 Functions are module-level and are called as `function(item, *shared)`. Each of `shared` travels to a worker
-once. A job that is started from inside a task runs serially within that task.
+once. A job that is started from inside a task runs serially within that task. Results are joined by the
+client as they arrive, so that a lost worker takes no finished work with it.
 """
 
-import threading
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, TypeVar
 
-import dask.threaded
-from dask.task_spec import DataNode, Task, TaskRef
-from threadpoolctl import threadpool_limits
-
 from distdeconv.cluster.connection import active_client, local_workers
+from distdeconv.cluster.forecast import Needs, announce
+from distdeconv.cluster.progress import Progress
+from distdeconv.cluster.resume import checkpoints
+from distdeconv.cluster.tasks import Failure, Parcel, inside_task, single_threaded_blas
+from distdeconv.cluster.threads import run_on_threads
+from distdeconv.errors import InputError
+from distdeconv.locking import confirm_locks
 
 Result = TypeVar("Result")
 
-_FAN_IN = 8
-_inside_task = threading.local()
+WORKERS_DIED = "its workers died again and again, most likely for lack of memory"
 
 
-def map_tasks(name: str, function: Callable[..., Result], items: Sequence[Any], *shared: Any) -> list[Result]:
+def map_tasks(
+    name: str, function: Callable[..., Result], items: Sequence[Any], *shared: Any, needs: Needs | None = None
+) -> list[Result]:
     """One task per item; the results in the items' order. `name` is what people see, such as "ingest"."""
-    if _is_nested():
-        return [function(item, *shared) for item in items]
-    graph, keys = _map_graph(name, function, items, shared)
-    return _compute(graph, keys)
+    results: dict[int, Result] = {}
+    _run_or_recall(name, function, items, shared, results.__setitem__, needs)
+    return [results[at] for at in range(len(items))]
 
 
 def map_reduce(
@@ -38,22 +39,94 @@ def map_reduce(
     combine: Callable[[Result, Result], Result],
     items: Sequence[Any],
     *shared: Any,
+    needs: Needs | None = None,
 ) -> Result:
-    """As `map_tasks`, then joins neighbouring results with the associative `combine`, in a fixed tree."""
-    if _is_nested():
-        return reduce(combine, (function(item, *shared) for item in items))
-    graph, keys = _map_graph(name, function, items, shared)
-    while len(keys) > 1:
-        groups, level = (
-            [keys[at : at + _FAN_IN] for at in range(0, len(keys), _FAN_IN)],
-            _unique(f"{name}-combine"),
-        )
-        keys = [(level, at) for at in range(len(groups))]
-        graph |= {
-            key: Task(key, _fold, combine, *map(TaskRef, group))
-            for key, group in zip(keys, groups, strict=True)
-        }
-    return _compute(graph, keys)[0]  # type: ignore[no-any-return]
+    """As `map_tasks`, but joins neighbouring results with the associative `combine`, in a fixed tree."""
+    waiting: dict[tuple[int, int], Result] = {}  # by the tasks under a node, and its place in its level
+
+    def deliver(at: int, result: Result) -> None:
+        width = 1
+        while width < len(items):
+            if (width, at ^ 1) in waiting:
+                other = waiting.pop((width, at ^ 1))
+                result = combine(other, result) if at % 2 else combine(result, other)
+            elif (at ^ 1) * width < len(items):
+                break
+            width, at = 2 * width, at // 2
+        waiting[width, at] = result
+
+    _run_or_recall(name, function, items, shared, deliver, needs)
+    (total,) = waiting.values()
+    return total
+
+
+def run_tasks(
+    name: str,
+    function: Callable[..., Result],
+    calls: Mapping[int, Sequence[Any]],
+    shared: Sequence[Any],
+    deliver: Callable[[int, Result], None],
+    *,
+    earlier: int = 0,
+    needs: Needs | None = None,
+    died: Callable[[int], Result] | None = None,
+) -> None:
+    """Calls `function(*calls[at], *shared)` for each `at`, and `deliver(at, result)` here, in any order.
+
+    `earlier` tasks are done already. `died` stands in for a task that kills its workers, which else ends the job.
+    """
+    if inside_task.get():
+        for at, own in calls.items():
+            deliver(at, function(*own, *shared))
+        return
+    client, progress = active_client(), Progress(name, len(calls) + earlier, earlier)
+
+    def finish(at: int, result: Any) -> None:
+        if isinstance(result, Failure):
+            raise result.error from None
+        confirm_locks()
+        deliver(at, result)
+        progress.advance()
+
+    def give_up(at: int) -> None:
+        if died is None:
+            raise InputError(f"{name}, task {at + 1}: {WORKERS_DIED}. Give them more, and run it again.")
+        finish(at, died(at))
+
+    announce(name, len(calls), earlier, needs, client)
+    with closing(progress), single_threaded_blas():
+        if client and calls:
+            from distdeconv.cluster.workers import run_on_workers
+
+            run_on_workers(client, name, function, calls, shared, finish, give_up)
+        elif calls:
+            run_on_threads(name, function, calls, shared, finish, local_workers.get())
+
+
+def _run_or_recall(
+    name: str,
+    function: Callable[..., Result],
+    items: Sequence[Any],
+    shared: Sequence[Any],
+    deliver: Callable[[int, Result], None],
+    needs: Needs | None,
+) -> None:
+    calls = {at: (item,) for at, item in enumerate(items)}
+    saved = None if inside_task.get() else checkpoints.get()
+    if saved is None:
+        run_tasks(name, function, calls, shared, deliver, needs=needs)
+        return
+    keys = saved.keys_of_next_job(name, len(items))
+    for at, result in saved.shelf.recall(keys).items():
+        deliver(at, result)
+        del calls[at]
+
+    def save(at: int, result: Result) -> None:
+        saved.shelf.put(keys[at], result)
+        deliver(at, result)
+
+    run_tasks(name, function, calls, shared, save, earlier=len(items) - len(calls), needs=needs)
+    saved.finished_jobs += 1
 
 
 @dataclass(frozen=True)
@@ -61,76 +134,21 @@ class Held:
     """Items that stay on the workers, for jobs that pass over the same data many times."""
 
     name: str
-    items: list[Any]
-    client: Any
+    items: Sequence[Any]
 
     def map(self, function: Callable[..., Result], arguments: Sequence[Any], *shared: Any) -> list[Result]:
         """Calls `function(item, argument, *shared)` for each item and its own argument."""
-        if self.client is None:
-            pairs = list(zip(self.items, arguments, strict=True))
-            return map_tasks(self.name, _spread, pairs, function, *shared)
-        common = [self.client.scatter([value], hash=False)[0] for value in shared]
-        futures = [
-            self.client.submit(_call, function, item, argument, *common, key=_unique(self.name))
-            for item, argument in zip(self.items, arguments, strict=True)
-        ]
-        return list(self.client.gather(futures))
+        results: dict[int, Result] = {}
+        calls = dict(enumerate(zip(self.items, arguments, strict=True)))
+        run_tasks(self.name, function, calls, shared, results.__setitem__)
+        return [results[at] for at in calls]
 
 
 @contextmanager
 def hold(name: str, items: Sequence[Any]) -> Iterator[Held]:
-    client = None if _is_nested() else active_client()
-    yield Held(name, client.scatter(list(items), hash=False) if client else list(items), client)
+    client = None if inside_task.get() else active_client()
+    if client:
+        from distdeconv.cluster.workers import place
 
-
-def _map_graph(
-    name: str, function: Callable[..., Any], items: Sequence[Any], shared: Sequence[Any]
-) -> tuple[dict[Any, Any], list[Any]]:
-    common, prefix = _unique(f"{name}-inputs"), _unique(name)
-    graph: dict[Any, Any] = {common: DataNode(common, _Opaque(shared))}
-    keys = [(prefix, at) for at in range(len(items))]
-    for key, item in zip(keys, items, strict=True):
-        graph[key] = Task(key, _run, function, _Opaque(item), TaskRef(common))
-    return graph, keys
-
-
-def _compute(graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
-    if client := active_client():
-        return list(client.get(graph, keys))
-    with threadpool_limits(1):
-        return list(dask.threaded.get(graph, keys, num_workers=local_workers.get()))
-
-
-@dataclass(frozen=True)
-class _Opaque:
-    """Keeps Dask from searching a value for tasks and keys."""
-
-    value: Any
-
-
-def _run(function: Callable[..., Result], item: _Opaque, shared: _Opaque) -> Result:
-    return _call(function, item.value, *shared.value)
-
-
-def _call(function: Callable[..., Result], *arguments: Any) -> Result:
-    _inside_task.active = True
-    try:
-        return function(*arguments)
-    finally:
-        _inside_task.active = False
-
-
-def _spread(pair: tuple[Any, Any], function: Callable[..., Result], *shared: Any) -> Result:
-    return function(*pair, *shared)
-
-
-def _fold(combine: Callable[[Result, Result], Result], *results: Result) -> Result:
-    return reduce(combine, results)
-
-
-def _is_nested() -> bool:
-    return getattr(_inside_task, "active", False)
-
-
-def _unique(name: str) -> str:
-    return f"{name}-{uuid.uuid4().hex}"
+        items = place(client, f"{name}-data", [Parcel(item) for item in items])
+    yield Held(name, items)

@@ -1,9 +1,106 @@
-"""Run one task per sample."""
+"""Run one task per sample, but for those whose outcome an earlier run has left in the output folder."""
 
-from distdeconv.cluster.jobs import map_tasks
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from distdeconv import __version__
+from distdeconv.cluster.encoding import encode
+from distdeconv.cluster.forecast import Needs
+from distdeconv.cluster.jobs import WORKERS_DIED, run_tasks
+from distdeconv.cluster.resume import Shelf
 from distdeconv.cohort.analysis import Analysis, Outcome, analyse
 from distdeconv.cohort.samples import Sample
+from distdeconv.errors import InputError
+from distdeconv.options.deconvolve import DeconvolveOptions
+from distdeconv.paths import PathLike, hidden_sibling, identity, locate, shown
+from distdeconv.remote import concurrently
+from distdeconv.stores import fingerprint
+
+Item = tuple[Sample, tuple[str, ...]]
+
+# These choose what is asked of a sample, or act only after all samples are read.
+_COHORT_OPTIONS = ("model", "controls", "unknowns", "restarts")
+_TASK_BYTES_PER_MARKER_AND_TYPE = 600
 
 
-def analyse_cohort(items: list[tuple[Sample, tuple[str, ...]]], analysis: Analysis) -> list[Outcome]:
-    return map_tasks("deconvolve", analyse, items, analysis)
+def analyse_cohort(
+    items: list[Item], analysis: Analysis, atlas: xr.Dataset | None = None, output: PathLike | None = None
+) -> list[Outcome]:
+    """The caller holds the lock of `output`. A failed sample is never kept: its cause may pass."""
+    shelf, keys, outcomes = None, [""] * len(items), dict[int, Outcome]()
+    if atlas is not None and output is not None:
+        shelf = Shelf(hidden_sibling(locate(output) / "result.zarr", "samples"))
+        setting = _setting(items, analysis, atlas)
+        keys = concurrently(lambda item: _key(item[0], setting), items)
+        shelf.keep_only(keys)
+        outcomes = shelf.recall(keys)
+    calls = {}
+    for at, (sample, names) in enumerate(items):
+        missing = _missing(sample, names, outcomes[at], analysis) if at in outcomes else names
+        if missing is not None:
+            calls[at] = ((sample, missing),)
+
+    def deliver(at: int, outcome: Outcome) -> None:
+        outcomes[at] = outcome if outcome.failure or at not in outcomes else _merged(outcomes[at], outcome)
+        if shelf and keys[at] and not outcome.failure:
+            shelf.put(keys[at], outcomes[at])
+
+    def died(at: int) -> Outcome:
+        sample = items[at][0]
+        return Outcome(f"{shown(sample.path or sample.name)}: {WORKERS_DIED}.")
+
+    earlier, needs = len(items) - len(calls), None if atlas is None else _needs(atlas)
+    run_tasks("deconvolve", analyse, calls, [analysis], deliver, earlier=earlier, needs=needs, died=died)
+    return [outcomes[at] for at in range(len(items))]
+
+
+def _setting(items: list[Item], analysis: Analysis, atlas: xr.Dataset) -> str:
+    """A digest of all that decides a sample's outcome, beside the sample itself."""
+    settings = analysis.options
+    assert isinstance(settings, DeconvolveOptions)
+    forms = [sample.forms for sample, _ in items if sample.forms]
+    return fingerprint(
+        __version__,
+        {str(name): variable.values for name, variable in atlas.variables.items()},
+        {name: value for name, value in atlas.attrs.items() if name not in ("provenance", "fingerprint")},
+        {name: value for name, value in settings.parameters().items() if name not in _COHORT_OPTIONS},
+        [identity(locate(path)) for path in (settings.genome, settings.mask) if path],
+        sorted(frozenset.intersection(*forms)) if forms else [],
+    )
+
+
+def _key(sample: Sample, setting: str) -> str:
+    """Empty for a sample that cannot be read."""
+    try:
+        source = identity(sample.path) if sample.path else np.frombuffer(encode(sample.observed), np.uint8)
+    except InputError:
+        return ""
+    return "" if sample.failure else fingerprint(setting, sample.name, source)
+
+
+def _missing(
+    sample: Sample, names: tuple[str, ...], saved: Outcome, analysis: Analysis
+) -> tuple[str, ...] | None:
+    """The models that are still to be fitted; None if the sample need not even be read."""
+
+    def is_done(name: str) -> bool:
+        if name in analysis.joint:
+            return name in saved.summaries
+        return name in saved.estimates and not (
+            analysis.posteriors and analysis.posteriors.is_missing(sample.name, name, analysis.models[name])
+        )
+
+    missing = tuple(name for name in names if not is_done(name))
+    return missing if missing or (analysis.background and saved.control_features is None) else None
+
+
+def _merged(saved: Outcome, new: Outcome) -> Outcome:
+    return replace(new, estimates=saved.estimates | new.estimates, summaries=saved.summaries | new.summaries)
+
+
+def _needs(atlas: xr.Dataset) -> Needs:
+    return Needs(
+        atlas.nbytes + _TASK_BYTES_PER_MARKER_AND_TYPE * atlas.sizes["marker"] * atlas.sizes["cell_type"]
+    )

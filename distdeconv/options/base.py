@@ -4,21 +4,42 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from distdeconv.errors import UsageError, suggest
+from distdeconv.redaction import redact
 
-FilePath = Annotated[str, BeforeValidator(lambda path: str(path) if isinstance(path, os.PathLike) else path)]
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+def _absolute(path: Any, validation: ValidationInfo) -> Any:
+    """Workers have working folders of their own. A config's paths start from its folder."""
+    if not (isinstance(path, os.PathLike | str) or hasattr(path, "storage_options")):
+        return path
+    text = os.path.expanduser(str(path))
+    if not text or "://" in text:
+        return text
+    joined = os.path.join(validation.context or "", text)
+    return joined if "://" in joined else os.path.abspath(joined)
+
+
+FilePath = Annotated[str, BeforeValidator(_absolute)]
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple | set) else [value])
 
 
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
+    def parse(cls, values: Mapping[str, Any], where: str = "", folder: str = "") -> Self:
         try:
-            return cls.model_validate(values)
+            return cls.model_validate(values, context=folder)
         except ValidationError as error:
             raise UsageError("\n".join(where + cls._explain(each) for each in error.errors())) from None
 
@@ -42,14 +63,23 @@ class StorageOptions(Options):
         {}, exclude=True, repr=False, description="fsspec settings for URLs, as KEY=VALUE."
     )
 
+    @field_validator("storage_options")
+    @classmethod
+    def _with_booleans(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """The command line gives only text, and `anon=false` would count as true."""
+        words = {"true": True, "false": False}
+        return {name: words.get(str(value).lower(), value) for name, value in options.items()}
+
 
 class ComputeOptions(StorageOptions):
     """Where the work runs. These never change a result, and are never recorded."""
 
     workers: int | None = Field(None, ge=1, description="Cores to use on this machine.  [default: all]")
-    scheduler: str | None = Field(None, exclude=True, description="Address of a running Dask scheduler.")
+    scheduler: str | None = Field(
+        None, exclude=True, repr=False, description="Address of a running Dask scheduler."
+    )
     overwrite: bool = Field(False, description="Replace earlier output even if data in it would be lost.")
 
     def parameters(self) -> dict[str, Any]:
-        """The options that decide the result, as JSON."""
-        return self.model_dump(mode="json", exclude=set(ComputeOptions.model_fields))
+        """The options that decide the result, as JSON that is safe to record."""
+        return dict(redact(self.model_dump(mode="json", exclude=set(ComputeOptions.model_fields))))

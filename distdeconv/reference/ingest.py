@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
+from distdeconv import __version__
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError, UsageError
@@ -108,13 +109,19 @@ def _plan_sample(
         entry for entry in ledger.finished if entry.source[0] == shown(path) and entry.options == options
     ]
     try:
-        if stored and (not path.exists() or stored[0].source == identity(path)):
-            return replace(stored[0], columns=columns), None
-        source, found = identity(path), detect(path, settings)
-        edges = _part_edges(path, source[1], found, n_sites, ledger.chunk_size)
+        if stored and not path.exists():  # URLs that differ only in their query are told apart by name
+            kept = next((entry for entry in stored if entry.name == columns["sample"]), stored[0])
+            if len(stored) == 1 or kept.name == columns["sample"]:
+                return replace(kept, columns=columns), None
+        source = identity(path)
+        key = fingerprint(__version__, source, options, ledger.layout)
+        for entry in stored:
+            if entry.key == key:
+                return replace(entry, columns=columns), None
+        found = detect(path, settings)
+        edges = _part_edges(path, source[1] or 0, found, n_sites, ledger.chunk_size)
     except InputError as error:
         return str(error)
-    key = fingerprint(source, options, ledger.layout)
     return Entry(columns, source, key, found.has_reads, edges, options), found
 
 
@@ -132,8 +139,8 @@ def _with_kept_samples(
 ) -> list[Entry]:
     """The source files of stored samples may be gone, so none leaves the store unless the user says so."""
     if not settings.append:
-        keys, names = {entry.key for entry in entries}, {entry.name for entry in entries}
-        lost = [entry.name for entry in earlier.finished if entry.key not in keys and entry.name not in names]
+        files, names = {entry.reading for entry in entries}, {entry.name for entry in entries}
+        lost = [old.name for old in earlier.finished if old.reading not in files and old.name not in names]
         if lost and not settings.overwrite:
             raise UsageError(
                 f"{shown(store)} holds {len(lost)} sample(s) that the sheet does not list, such as '{lost[0]}'. "
@@ -143,11 +150,11 @@ def _with_kept_samples(
     merged = {entry.name: entry for entry in earlier.finished}
     for entry in entries:
         for old in earlier.finished:
-            if old.name == entry.name and old.key != entry.key and not settings.overwrite:
+            if old.name == entry.name and old.reading != entry.reading and not settings.overwrite:
                 raise UsageError(
                     f"{shown(store)} has a sample '{old.name}' from another file. Rename it, or give --overwrite."
                 )
-            if old.name != entry.name and old.key == entry.key:
+            if old.name != entry.name and old.reading == entry.reading:
                 raise InputError(f"{entry.source[0]} is already in {shown(store)}, as '{old.name}'.")
         merged[entry.name] = entry
     return list(merged.values())

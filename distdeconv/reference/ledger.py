@@ -10,9 +10,8 @@ import zarr
 from upath import UPath
 
 from distdeconv.genome.index import Contig, CpGIndex
-from distdeconv.paths import replacing
 from distdeconv.reference.packing import declare_variable
-from distdeconv.stores import remove, stored_attrs, zarr_store
+from distdeconv.stores import clear, stored_attrs, write_group, zarr_store
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,11 @@ class Entry:
     @property
     def name(self) -> str:
         return self.columns["sample"]
+
+    @property
+    def reading(self) -> str:
+        """The same for one file that is read with the same options, by any version of the package."""
+        return json.dumps([self.source, self.options], sort_keys=True)
 
 
 @dataclass
@@ -47,10 +51,7 @@ class Ledger:
         return ledger
 
     def save(self, store: UPath) -> None:
-        with replacing(store / "reads" / "zarr.json") as stream:
-            stream.write(
-                json.dumps({"zarr_format": 3, "node_type": "group", "attributes": asdict(self)}).encode()
-            )
+        write_group(store / "reads", asdict(self))
 
     def keep_sites(self, store: UPath, sites: CpGIndex) -> None:
         """Stores the genome, so that neither a rerun nor an append needs its files."""
@@ -82,10 +83,9 @@ class Ledger:
         earlier = self.rows + [["", ""]] * (len(keys) - len(self.rows))
         self.rows = [row if keys[at : at + 1] == row[:1] else ["", ""] for at, row in enumerate(earlier)]
         self.save(store)
-        for at, (key, _) in enumerate(self.rows):
-            if not key:
-                remove(store / "meth" / "c" / str(at))
-                remove(store / "depth" / "c" / str(at))
+        owned = [str(at) for at, (key, _) in enumerate(self.rows) if key]
+        for name in ("meth", "depth"):
+            clear(store / name / "c", but=owned)
         self.rows = [
             [key, token or uuid.uuid4().hex] for key, (_, token) in zip(keys, self.rows, strict=False)
         ]
@@ -94,6 +94,4 @@ class Ledger:
     def finish(self, store: UPath, entries: list[Entry]) -> None:
         self.finished = entries
         self.save(store)
-        for member in (store / "reads").iterdir():
-            if member.name not in {"zarr.json", *(entry.key for entry in entries)}:
-                remove(member)
+        clear(store / "reads", but=[entry.key for entry in entries])

@@ -16,9 +16,10 @@ from distdeconv.fragments import Fragments
 from distdeconv.genome.index import Contig, CpGIndex
 from distdeconv.limits import MAX_READ_COUNT, MAX_READ_CPGS
 from distdeconv.options.reading import ReadOptions
-from distdeconv.paths import replacing, shown
+from distdeconv.paths import names_in, replacing, shown
 from distdeconv.reference.packing import pack, unpack, word_count
 from distdeconv.reference.sorting import by_chunk
+from distdeconv.remote import concurrently
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,18 @@ class Receipt:
         return cls(saved["token"], tally, saved["chunks"])
 
 
-def ingest_part(part: Part, to: Destination) -> Receipt:
-    try:
-        earlier = Receipt.from_json(part.receipt_path(to.store).read_bytes())
-    except FileNotFoundError:
-        earlier = None
-    if earlier and earlier.token == part.token:
-        return earlier
+def find_receipts(parts: list[Part], store: UPath) -> dict[int, Receipt]:
+    """By their part's place in `parts`."""
+    paths = [part.receipt_path(store) for part in parts]
+    folders = {part.row: path.parent for part, path in zip(parts, paths, strict=True)}
+    present = dict(zip(folders, concurrently(names_in, list(folders.values())), strict=True))
+    found = [at for at, part in enumerate(parts) if paths[at].name in present[part.row]]
+    texts = concurrently(store.fs.cat_file, [paths[at].path for at in found])
+    return dict(zip(found, map(Receipt.from_json, texts), strict=True))
+
+
+def ingest_part(part: Part, earlier: Receipt | None, to: Destination) -> Receipt:
+    """An `earlier` receipt is from when the sample had another row."""
     tally, chunks = earlier.tally if earlier else Tally(), []
     for chunk, reads in _stored(part, earlier) if earlier else _parsed(part, to, tally):
         chunks.append([chunk, reads.n_rows, len(reads.calls), *_write_counts(part, to, chunk, reads)])

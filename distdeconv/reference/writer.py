@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import reduce
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from operator import add
 from typing import Any
 
@@ -12,7 +12,8 @@ import pandas as pd
 import zarr
 from upath import UPath
 
-from distdeconv.cluster.jobs import map_tasks
+from distdeconv.cluster.forecast import Needs
+from distdeconv.cluster.jobs import run_tasks
 from distdeconv.contig_variables import contig_arrays
 from distdeconv.errors import InputError
 from distdeconv.formats.query import Tally
@@ -20,16 +21,22 @@ from distdeconv.formats.registry import Format
 from distdeconv.genome.builds import check_numbers, merge_ranges
 from distdeconv.genome.index import Contig, CpGIndex
 from distdeconv.options.reading import ReadOptions
-from distdeconv.paths import locate
+from distdeconv.paths import locate, remove
 from distdeconv.reference.ledger import Entry, Ledger
 from distdeconv.reference.packing import declare_reads, declare_variable
-from distdeconv.reference.parts import Destination, Part, Receipt, ingest_part
+from distdeconv.reference.parts import Destination, Part, Receipt, find_receipts, ingest_part
 from distdeconv.reference.schema import REFERENCE
-from distdeconv.stores import add_variables, fingerprint, mark_finished, mark_unfinished, remove, zarr_store
+from distdeconv.remote import concurrently
+from distdeconv.stores import add_variables, clear, fingerprint, mark_finished, mark_unfinished, zarr_store
 
 log = logging.getLogger(__name__)
 
 _LARGE_MEMBERS = ("reads", "meth", "depth", "position", "masked_cpg")
+
+# For the forecast, as measured at 30×. The cap is for BAM files, which hold far more than their calls.
+_TASK_BYTES_PER_CPG = 600
+_STORED_PER_PAT_BYTE = 1.0
+_MOST_BYTES_PER_CPG, _HUMAN_CPGS = 20, 30_000_000
 
 
 def contents_digest(entries: list[Entry]) -> str:
@@ -50,13 +57,37 @@ class ReferenceWriter:
         self, entries: list[Entry], sources: dict[str, tuple[UPath, Format | None]], options: ReadOptions
     ) -> None:
         self.ledger.assign_rows(self.store, [entry.key for entry in entries])
-        parts = []
-        for row, (entry, (_, token)) in enumerate(zip(entries, self.ledger.rows, strict=True)):
+
+        def parts_of(row: int) -> list[Part]:
+            entry, (_, token) = entries[row], self.ledger.rows[row]
             source = sources.get(entry.key) or (locate(entry.source[0]), None)
             reads = declare_reads(self.store, entry.key)
-            parts += [Part(*source, reads, row, token, *span) for span in pairwise(entry.edges)]
-        receipts = iter(map_tasks("ingest", ingest_part, parts, self._destination(len(entries), options)))
-        self._seal(entries, [list(islice(receipts, len(entry.edges) - 1)) for entry in entries])
+            return [Part(*source, reads, row, token, *span) for span in pairwise(entry.edges)]
+
+        parts = list(chain.from_iterable(concurrently(parts_of, range(len(entries)))))
+        receipts = find_receipts(parts, self.store)
+        calls = {
+            at: (part, receipts.get(at))
+            for at, part in enumerate(parts)
+            if at not in receipts or receipts[at].token != part.token
+        }
+        shared, earlier = [self._destination(len(entries), options)], len(parts) - len(calls)
+        run_tasks(
+            "ingest",
+            ingest_part,
+            calls,
+            shared,
+            receipts.__setitem__,
+            earlier=earlier,
+            needs=self._needs(entries),
+        )
+        in_order = (receipts[at] for at in range(len(parts)))
+        self._seal(entries, [list(islice(in_order, len(entry.edges) - 1)) for entry in entries])
+
+    def _needs(self, entries: list[Entry]) -> Needs:
+        largest = _MOST_BYTES_PER_CPG * min(len(self.sites), _HUMAN_CPGS)
+        disk = sum(min(_STORED_PER_PAT_BYTE * (entry.source[1] or 0), largest) for entry in entries)
+        return Needs(_TASK_BYTES_PER_CPG * self.ledger.chunk_size, disk, self.store)
 
     def _destination(self, n_samples: int, options: ReadOptions) -> Destination:
         size = self.ledger.chunk_size
@@ -108,9 +139,7 @@ class ReferenceWriter:
             genome=self.sites.origin if has_genome else None,
         )
         mark_unfinished(self.store, attrs)
-        for member in self.store.iterdir():
-            if member.name not in _LARGE_MEMBERS and member.is_dir():
-                remove(member)
+        clear(self.store, but=_LARGE_MEMBERS)
         self._declare_counts(len(entries), n_cpgs)
         add_variables(REFERENCE.with_columns(dataset, columns, own=("cell_type", "donor")), self.store)
         self.ledger.finish(self.store, entries)

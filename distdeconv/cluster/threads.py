@@ -1,0 +1,49 @@
+"""Runs a job's tasks on this machine's cores."""
+
+import contextvars
+import ctypes
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask.system
+import dask.threaded
+from dask.task_spec import Task
+
+from distdeconv.cluster import tasks
+
+
+def run_on_threads(
+    name: str,
+    function: Callable[..., Any],
+    calls: Mapping[int, Sequence[Any]],
+    shared: Sequence[Any],
+    deliver: Callable[[int, Any], None],
+    workers: int | None,
+) -> None:
+    """No task is still running when this returns or raises."""
+    context, results, busy = contextvars.copy_context(), {}, set()
+
+    def call(at: int) -> int:
+        busy.add(threading.get_ident())
+        try:
+            results[at] = context.copy().run(tasks.run, function, *calls[at], *shared)
+        finally:
+            busy.discard(threading.get_ident())
+        return at
+
+    def after_task(key: Any, at: int, *state: Any) -> None:
+        deliver(at, results.pop(at))
+
+    # Dask starts the highest key first.
+    graph = {(name, -at): Task((name, -at), call, at) for at in calls}
+    with ThreadPoolExecutor(workers or dask.system.CPU_COUNT, name) as pool:
+        try:
+            dask.threaded.get(graph, list(graph), pool=pool, callbacks=[(None, None, None, after_task, None)])
+        except KeyboardInterrupt:
+            for thread in list(busy):  # only the main thread hears Ctrl-C, and a task may take minutes
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt)
+                )
+            raise

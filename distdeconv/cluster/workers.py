@@ -1,0 +1,133 @@
+"""Runs a job's tasks on the workers of a `distributed.Client`."""
+
+import logging
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+from weakref import WeakSet
+
+from distributed import Client, Future, KilledWorker, as_completed
+from distributed.comm import CommClosedError
+from upath import UPath
+
+from distdeconv import __version__, paths
+from distdeconv.cluster import tasks
+from distdeconv.cluster.tasks import Conditions, Failure, Parcel
+from distdeconv.errors import InputError, UsageError
+from distdeconv.redaction import redact
+
+log = logging.getLogger(__name__)
+
+_MOST_CHECKED_FOLDERS = 32
+_greeted: WeakSet[Client] = WeakSet()
+
+
+def run_on_workers(
+    client: Client,
+    name: str,
+    function: Callable[..., Any],
+    calls: Mapping[int, Sequence[Any]],
+    shared: Sequence[Any],
+    deliver: Callable[[int, Any], None],
+    died: Callable[[int], None],
+) -> None:
+    """Dask retries the tasks of a lost worker. Those on which it gives up are then tried one at a time,
+    since any of them may only have shared a worker with the one that kills it."""
+    common = Parcel((function, shared))
+    parcels = {
+        at: [each if isinstance(each, Future) else Parcel(each) for each in own] for at, own in calls.items()
+    }
+    sent = [common, *(each for own in parcels.values() for each in own if isinstance(each, Parcel))]
+    visible = _representatives(path for parcel in sent for path in parcel.paths)
+    job = (Conditions(visible, paths.storage_options.get()), common)
+    try:
+        if visible or client not in _greeted:
+            _preflight(client, job[0])
+        for suspect in _attempt(client, name, job, parcels, deliver):
+            log.warning("%s: task %d has lost several workers; trying it alone.", name, suspect + 1)
+            if _attempt(client, name, job, {suspect: parcels[suspect]}, deliver):
+                died(suspect)
+    except (CancelledError, CommClosedError):
+        raise InputError(f"{name}: the Dask scheduler is gone. Run the same command to go on.") from None
+
+
+def place(client: Client, name: str, values: Sequence[Any]) -> list[Future]:
+    """Puts each value on a worker."""
+    prefix = _unique(name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return [client.submit(tasks.keep, each, key=f"{prefix}-{at}") for at, each in enumerate(values)]
+
+
+def memory_per_thread(client: Client) -> float:
+    """The least among the present workers."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    limits = [each["memory_limit"] / each["nthreads"] for each in workers if each["memory_limit"]]
+    return float(min(limits, default=float("inf")))
+
+
+def _attempt(
+    client: Client,
+    name: str,
+    job: tuple[Conditions, Parcel],
+    parcels: Mapping[int, Sequence[Any]],
+    deliver: Callable[[int, Any], None],
+) -> list[int]:
+    """Returns the tasks on which Dask gave up."""
+    (inputs,), prefix = place(client, f"{name}-inputs", [job]), _unique(name)
+    futures = client.map(
+        tasks.run_parcels,
+        [inputs] * len(parcels),
+        *zip(*parcels.values(), strict=True),
+        key=[(prefix, at) for at in parcels],
+    )
+    pending, suspects = set(futures), []
+    try:
+        for batch in as_completed(futures).batches():
+            for future, result in zip(batch, _results(client, batch), strict=True):
+                if isinstance(result, KilledWorker):
+                    suspects.append(future.key[1])
+                else:
+                    deliver(future.key[1], result)
+                pending.remove(future)
+                future.release()
+    finally:
+        for future in [*pending, inputs]:
+            future.release()
+    return sorted(suspects)
+
+
+def _results(client: Client, futures: Sequence[Future]) -> list[Any]:
+    try:
+        return list(client.gather(list(futures)))
+    except KilledWorker as error:
+        return [error] if len(futures) == 1 else [_results(client, [each])[0] for each in futures]
+
+
+def _representatives(found: Iterable[UPath]) -> list[UPath]:
+    """One path in each folder, if it can be seen from here."""
+    by_folder = {str(path).rpartition("/")[0]: path for path in found}
+    return [path for path in list(by_folder.values())[:_MOST_CHECKED_FOLDERS] if path.exists()]
+
+
+def _preflight(client: Client, conditions: Conditions) -> None:
+    answers = client.run(tasks.check_worker, conditions, on_error="return")
+    for address, answer in answers.items():
+        if isinstance(answer, Failure):
+            raise answer.error
+        if isinstance(answer, ImportError | AttributeError):
+            raise UsageError(
+                f"the worker {address} lacks distdeconv {__version__} ({answer}). Install it there."
+            )
+    if client not in _greeted:
+        _greeted.add(client)
+        state = (
+            f"{len(answers):,} worker(s) with distdeconv {__version__}" if answers else "waiting for workers"
+        )
+        log.info("Cluster: %s. Dashboard: %s", state, redact(client.dashboard_link or "none"))
+
+
+def _unique(name: str) -> str:
+    return f"{name}-{uuid.uuid4().hex}"

@@ -1,0 +1,125 @@
+"""Reads a config file into a plan: which stages run, with which files and options."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from distdeconv.errors import UsageError, suggest
+from distdeconv.options.base import ComputeOptions, Options
+from distdeconv.options.config import SECTIONS, ClusterOptions, TopLevel
+from distdeconv.paths import PathLike, locate, open_bytes, shown
+
+_OUTPUTS = {
+    "ingest": "reference.zarr",
+    "markers": "markers.tsv",
+    "atlas": "atlas.zarr",
+    "deconvolve": "results",
+}
+_RUN_WIDE = {"workers": "cluster", "scheduler": "cluster", "storage_options": "storage_options"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`stages` holds, in order, each stage that is to run, with its arguments. Every path is absolute."""
+
+    cluster: ClusterOptions
+    storage_options: dict[str, Any]
+    stages: dict[str, dict[str, Any]]
+
+
+def read_config(config: PathLike | Mapping[str, Any]) -> Plan:
+    """Reports every mistake at once. The paths in a mapping start from the working folder."""
+    if isinstance(config, Mapping):
+        source, folder, content = "the config", "", dict(config)
+    else:
+        path = locate(config)
+        source, folder = shown(path), str(path.parent)
+        with open_bytes(path) as stream:
+            try:
+                content = tomllib.loads(stream.read().decode("utf-8-sig"))
+            except ValueError as error:
+                raise UsageError(f"{source} is not valid TOML: {error}.") from None
+    problems, parsed = _misplaced(content), {}
+    top = {name: value for name, value in content.items() if name in TopLevel.model_fields}
+    for name, model, values in [
+        ("", TopLevel, top),
+        *((name, SECTIONS[name], content.get(name)) for name in SECTIONS),
+    ]:
+        try:
+            if isinstance(values, Mapping):
+                parsed[name] = model.parse(dict(values), f"[{name}] " if name else "", folder)
+        except UsageError as error:
+            problems += str(error).splitlines()
+    try:
+        if problems:
+            raise UsageError("\n".join(problems))
+        return _plan(parsed)
+    except UsageError as error:
+        raise UsageError("\n".join(f"{source}: {line}" for line in str(error).splitlines())) from None
+
+
+def _misplaced(content: Mapping[str, Any]) -> list[str]:
+    problems, known = [], [*SECTIONS, *TopLevel.model_fields]
+    for name, value in content.items():
+        is_section = isinstance(value, Mapping)
+        homes = [f"[{section}]" for section, model in SECTIONS.items() if name in model.model_fields]
+        if name in SECTIONS and is_section:
+            problems += [
+                f"[{name}] '{option}' holds for the whole run. Set it in [{_RUN_WIDE[option]}]."
+                for option in value
+                if option in _RUN_WIDE and issubclass(SECTIONS[name], ComputeOptions)
+            ]
+        elif name in TopLevel.model_fields:
+            continue
+        elif is_section:
+            problems.append(f"unknown section [{name}].{suggest(name, known)}")
+        elif homes:
+            problems.append(f"'{name}' belongs in {' or '.join(homes)}.")
+        elif name in SECTIONS:
+            problems.append(f"'{name}' is a section. Write [{name}], with its options below.")
+        else:
+            problems.append(f"unknown option '{name}'.{suggest(name, TopLevel.model_fields)}")
+    return problems
+
+
+def _plan(parsed: dict[str, Options]) -> Plan:
+    top, cluster = parsed.pop(""), parsed.pop("cluster", ClusterOptions())
+    assert isinstance(top, TopLevel) and isinstance(cluster, ClusterOptions)
+    stages = {
+        name: {option: getattr(section, option) for option in section.model_fields_set}
+        for name, section in parsed.items()
+    }
+    if not stages:
+        raise UsageError("nothing to run. Add [ingest], [markers], [atlas] or [deconvolve].")
+    _add_needed_stages(stages)
+    for name, arguments in stages.items():
+        arguments["output"] = arguments.get("output") or f"{top.output.rstrip('/')}/{_OUTPUTS[name]}"
+    _join_stages(stages)
+    return Plan(cluster, top.storage_options, {name: stages[name] for name in _OUTPUTS if name in stages})
+
+
+def _add_needed_stages(stages: dict[str, dict[str, Any]]) -> None:
+    """A stage between two that are given runs with its defaults."""
+    cohort = stages.get("deconvolve")
+    if cohort is not None and not cohort.get("atlas") and {"ingest", "markers"} & set(stages):
+        atlas = stages.setdefault("atlas", {})
+        if cohort.get("markers") and "markers" not in stages and not atlas.get("markers"):
+            atlas["markers"] = cohort.pop("markers")
+    if "atlas" in stages and not stages["atlas"].get("markers"):
+        stages.setdefault("markers", {})
+
+
+def _join_stages(stages: dict[str, dict[str, Any]]) -> None:
+    """An input that is not given is the output of the stage before."""
+    readers = [name for name in ("markers", "atlas") if name in stages]
+    given = [stages[name]["reference"] for name in readers if stages[name].get("reference")]
+    reference = stages["ingest"]["output"] if "ingest" in stages else next(iter(given), None)
+    for name in readers:
+        if reference is None:
+            raise UsageError(f"[{readers[-1]}] needs a 'reference', or an [ingest] section that makes one.")
+        stages[name]["reference"] = stages[name].get("reference") or reference
+    if "atlas" in stages and not stages["atlas"].get("markers"):
+        stages["atlas"]["markers"] = stages["markers"]["output"]
+    if "deconvolve" in stages and "atlas" in stages and not stages["deconvolve"].get("atlas"):
+        stages["deconvolve"]["atlas"] = (stages["atlas"]["output"],)

@@ -1,0 +1,52 @@
+"""What object stores need beyond a local disk: few requests, and errors that people can read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from fsspec.caching import ReadAheadCache, register_cache
+
+from distdeconv.errors import InputError
+from distdeconv.redaction import redact
+
+Result = TypeVar("Result")
+
+SMALLEST_READ, _LARGEST_READ = 2**17, 2**23
+_REQUESTS_AT_ONCE = 16
+_CLIENT_LIBRARIES = {"botocore", "aiobotocore", "aiohttp"}
+
+
+class GrowingReadAhead(ReadAheadCache):
+    """Fetches little after a jump, as into a header or an index, and ever more while reading moves on."""
+
+    name = "distdeconv-growing"
+
+    def _fetch(self, start: int | None, end: int | None) -> bytes:
+        first, last = start or 0, min(self.size if end is None else end, self.size)
+        if first < self.start or last > self.end:
+            moves_on = self.end and self.start <= first <= self.end + self.blocksize
+            self.blocksize: int = min(4 * self.blocksize, _LARGEST_READ) if moves_on else SMALLEST_READ
+        return bytes(super()._fetch(start, end))
+
+
+register_cache(GrowingReadAhead, clobber=True)
+
+
+def concurrently(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    """For many small requests, whose time is all waiting."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """fsspec lets some failures of its clients through as they are, such as a missing key or a dead server."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in _CLIENT_LIBRARIES:
+            raise
+        raise InputError(
+            f"the storage failed: {redact(str(error)).rstrip('.')}. Check the storage options and credentials."
+        ) from None
