@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import dask
-import dask.array
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -28,6 +26,8 @@ def summarise(
     `meth` and `depth` (cell_type, marker) count calls. `bins` (cell_type, marker, bin) counts the reads of 3
     or more calls by their mean methylation; samples with counts only add nothing to it.
     """
+    import dask.array  # marker selection shares this module, and need not wait for it
+
     with connect(ComputeOptions.parse(options)):
         source, listed = Reference.open(reference), read_regions(regions)
         starts, ends = place_regions(listed, source.sites())

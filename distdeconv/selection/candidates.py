@@ -8,7 +8,7 @@ import pandas as pd
 from distdeconv.errors import InputError
 from distdeconv.genome.index import is_autosome
 from distdeconv.limits import MAX_MARKER_CPGS
-from distdeconv.options.markers import MarkerOptions
+from distdeconv.options.markers import MarkerRules
 from distdeconv.reference.store import Reference
 from distdeconv.reference.summaries import split_by_chunk
 from distdeconv.selection.segmentation import GRID, line_up, segment
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 Part = range | np.ndarray  # a stretch of the genome, or (2, region) first and end sites
 
+_WINDOW_BASES, _WINDOW_CPGS = 500, 5
 _MOST_TYPE_CPGS = 25_000_000  # cell types × CpGs in a task: 200 MB of pooled counts
 
 
@@ -40,7 +41,7 @@ def region_parts(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> 
 
 
 def usable_regions(
-    reference: Reference, regions: pd.DataFrame, starts: np.ndarray, ends: np.ndarray, settings: MarkerOptions
+    reference: Reference, regions: pd.DataFrame, starts: np.ndarray, ends: np.ndarray, settings: MarkerRules
 ) -> np.ndarray:
     """Which of the user's regions are candidates. Tells of the others."""
     source = regions.attrs["source"]
@@ -65,7 +66,7 @@ def usable_regions(
     return usable
 
 
-def candidates_in(part: Part, reference: Reference, settings: MarkerOptions) -> tuple[np.ndarray, np.ndarray]:
+def candidates_in(part: Part, reference: Reference, settings: MarkerRules) -> tuple[np.ndarray, np.ndarray]:
     """First and end sites. Every candidate of the genome belongs to exactly one part."""
     if not isinstance(part, range):
         return part[0], part[1]
@@ -80,19 +81,20 @@ def candidates_in(part: Part, reference: Reference, settings: MarkerOptions) -> 
     return starts[kept], ends[kept]
 
 
-def _windows(part: range, reference: Reference, settings: MarkerOptions) -> tuple[np.ndarray, np.ndarray]:
+def _windows(part: range, reference: Reference, settings: MarkerRules) -> tuple[np.ndarray, np.ndarray]:
     """Those whose first CpG is in `part`. They tile each contig from its base 0, or else the CpG numbers."""
-    width = settings.window if reference.has_positions else settings.window_cpgs
+    by_bases = reference.has_positions and not settings.window_cpgs
+    width = (settings.window or _WINDOW_BASES) if by_bases else (settings.window_cpgs or _WINDOW_CPGS)
     low = max(part.start - 1, 0)
     sites = reference.sites(low, part.stop + width)
-    along = low + np.arange(len(sites)) if sites.positions is None else sites.positions
+    along = line_up(sites) % 2**32 if by_bases else low + np.arange(len(sites))
     changes = (np.diff(along // width) != 0) | (np.diff(line_up(sites) >> 32) != 0)
     edges = low + np.flatnonzero(np.concatenate([[True], changes, [True]]))
     is_own = (edges[:-1] >= part.start) & (edges[:-1] < part.stop)
     return edges[:-1][is_own], edges[1:][is_own]
 
 
-def _is_searched(reference: Reference, sites: np.ndarray, settings: MarkerOptions) -> np.ndarray:
+def _is_searched(reference: Reference, sites: np.ndarray, settings: MarkerRules) -> np.ndarray:
     index = reference.index
     wanted = np.array([settings.all_contigs or is_autosome(contig.name) for contig in index.contigs])
     return wanted[np.minimum(index.contig_of(sites), len(wanted) - 1)]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from distdeconv.errors import InputError
-from distdeconv.options.markers import MarkerOptions
+from distdeconv.options.markers import MarkerRules
 from distdeconv.paths import shown
 from distdeconv.reference.summaries import BIN_MEANS, region_bins, region_counts
 from distdeconv.selection.candidates import Part
@@ -20,8 +20,8 @@ def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
     has_reads = reference.samples.groupby("cell_type", sort=False)["has_reads"].any()
     if not (search.settings.summed or has_reads.all()):
         raise InputError(
-            f"{shown(reference.path)}: cell type '{has_reads.idxmin()}' has counts only, and --method celfeer "
-            "compares reads. Add --summed."
+            f"{shown(reference.path)}: cell type '{has_reads.idxmin()}' has counts only, and "
+            "--method celfeer compares reads. Add --summed."
         )
     return unshared(search, search.best(parts, _score, 2 * len(has_reads), _quotas(search)))
 
@@ -40,7 +40,7 @@ def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.Data
     return pooled_hits(search, starts, ends, sums, partial(_rule, search.settings), _quotas(search))
 
 
-def _rule(settings: MarkerOptions, values: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _rule(settings: MarkerRules, values: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if settings.variant in ("original", "hypo", "hyper"):
         above = values - quantile(values, 0.5)
         below = -above

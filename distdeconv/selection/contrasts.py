@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distdeconv.errors import UsageError, suggest
-from distdeconv.options.markers import MarkerOptions
+from distdeconv.options.markers import MarkerRules
 
 
 class Contrast(NamedTuple):
@@ -20,7 +20,7 @@ class Contrast(NamedTuple):
         return bool(self.target.sum() == self.others.sum() == 1)
 
 
-def list_contrasts(cell_types: list[str], settings: MarkerOptions) -> list[Contrast]:
+def list_contrasts(cell_types: list[str], settings: MarkerRules) -> list[Contrast]:
     """Single types come first, in the reference's order."""
     each = np.eye(len(cell_types), dtype=bool)
     contrasts = [Contrast(name, mask, ~mask, True) for name, mask in zip(cell_types, each, strict=True)]

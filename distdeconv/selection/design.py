@@ -45,7 +45,7 @@ def posterior(effects: np.ndarray) -> np.ndarray:
 
 
 def losses(effects: np.ndarray) -> np.ndarray:
-    """(marker, cell_type): what would be added to each variance without the marker, as a share of their sum."""
+    """(marker, cell_type): what each variance would gain without the marker, as a share of their sum."""
     covariance = posterior(effects)
     moved = effects @ covariance
     return moved**2 / (1 - (moved * effects).sum(axis=1, keepdims=True)) / np.trace(covariance)

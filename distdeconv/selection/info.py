@@ -39,7 +39,7 @@ def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
     donors = search.reference.samples.groupby("cell_type", sort=False)["donor"].nunique().to_numpy()
     variation = _donor_variance(seen)
     depth = seen.depth.sum(axis=1) / (ends - starts)
-    depth = search.settings.depth * np.minimum(depth / np.median(depth), _MOST_RELATIVE_DEPTH)
+    depth = search.settings.plasma_depth * np.minimum(depth / np.median(depth), _MOST_RELATIVE_DEPTH)
     effects = _effects(seen, split, depth, variation, donors)
 
     is_real = _is_real(seen, split, variation, donors)
@@ -126,7 +126,7 @@ def _report(search: Search, effects: np.ndarray, found: pd.DataFrame) -> None:
     errors, names = np.sqrt(np.diag(posterior(effects))), search.reference.cell_types
     log.info(
         "Expected error of a proportion at %g×: %.2g%% for the median type, %.2g%% for the hardest (%s).",
-        search.settings.depth,
+        search.settings.plasma_depth,
         100 * np.median(errors),
         100 * errors.max(),
         names[errors.argmax()],

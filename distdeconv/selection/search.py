@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from distdeconv.cluster.forecast import Needs
 from distdeconv.cluster.jobs import map_reduce
-from distdeconv.options.markers import MarkerOptions
+from distdeconv.options.markers import MarkerRules
 from distdeconv.reference.store import Reference
 from distdeconv.selection.candidates import Part, candidates_in
 from distdeconv.selection.contrasts import Contrast
 
 _MOST_CELLS = 8_000_000  # candidates × rows that are scored at once
+_CELL_BYTES = 50
 _HIT_COLUMNS = {"contrast": int, "first": int, "stop": int, "score": float, "is_hyper": bool}
 _DIGITS = 9
 
@@ -21,7 +23,7 @@ _DIGITS = 9
 @dataclass(frozen=True)
 class Search:
     reference: Reference
-    settings: MarkerOptions  # resolved
+    settings: MarkerRules
     contrasts: list[Contrast]
 
     @property
@@ -35,7 +37,11 @@ class Search:
         """
         if not parts:
             return no_hits()
-        return map_reduce("markers", _best_in, partial(_join, keep), parts, self, score, rows, keep)
+        combine, needs = (
+            partial(_join, keep),
+            Needs(min(rows * self.reference.chunk_size, _MOST_CELLS) * _CELL_BYTES),
+        )
+        return map_reduce("markers", _best_in, combine, parts, self, score, rows, keep, needs=needs)
 
     def quotas(self, single: int) -> np.ndarray:
         """Groups and pairs keep more, since they give way wherever an earlier contrast took the region."""

@@ -10,21 +10,19 @@ import xarray as xr
 from upath import UPath
 
 from distdeconv.cluster.connection import connect
+from distdeconv.cluster.resume import resumable
 from distdeconv.errors import InputError, UsageError
 from distdeconv.genome.index import CpGIndex
-from distdeconv.options.markers import MarkerOptions
-from distdeconv.paths import PathLike, is_local, locate, open_bytes, shown
+from distdeconv.options.markers import MarkerOptions, MarkerRules
+from distdeconv.paths import PathLike, is_local, locate, shown
 from distdeconv.reference.store import Reference
-from distdeconv.regions import COLUMNS, UNKNOWN, describe_sites, place_regions, read_regions
+from distdeconv.regions import COLUMNS, UNKNOWN, describe_sites, for_users, place_regions, read_regions
 from distdeconv.selection.candidates import genome_parts, region_parts, usable_regions
 from distdeconv.selection.contrasts import list_contrasts
 from distdeconv.selection.search import Search
-from distdeconv.tables import write_table
+from distdeconv.tables import check_replaceable, write_table
 
 log = logging.getLogger(__name__)
-
-_HEADER = (*COLUMNS, "score", "direction")
-_COORDINATES = list(COLUMNS[1:5])
 
 
 def markers(
@@ -36,24 +34,35 @@ def markers(
     target, best first. Coordinates that the reference does not know are missing values.
     """
     frame = options.pop("regions") if isinstance(options.get("regions"), pd.DataFrame) else None
-    settings = MarkerOptions.parse(options)
-    listed = settings.regions if frame is None else frame
-    if listed is not None and settings.candidates:
-        raise UsageError("give either --regions or --candidates.")
-    settings = settings.resolved(listed is not None)
+    given = MarkerOptions.parse(options)
+    listed = given.regions if frame is None else frame
+    if listed is not None and (given.candidates or given.window or given.window_cpgs):
+        raise UsageError("give either --regions, or --candidates and a window size.")
+    settings = given.resolved(listed is not None)
     with connect(settings):
-        source = Reference.open(reference)
-        if output is not None:
-            _check_output(locate(output), source, settings)
-        table = _select(source, None if listed is None else read_regions(listed), settings)
-        if output is not None:
-            write_table(table, locate(output))
+        source, regions = Reference.open(reference), None if listed is None else read_regions(listed)
+        _check_reference(source, settings)
+        path = None if output is None else locate(output)
+        if path is not None:
+            _check_output(path, source, settings)
+        inputs = source.fingerprint, settings.parameters(), None if regions is None else regions.to_numpy()
+        with resumable(path, *inputs):
+            table = _select(source, regions, settings)
+            if path is not None:
+                write_table(table, path)
         return table
 
 
-def _select(reference: Reference, regions: pd.DataFrame | None, settings: MarkerOptions) -> pd.DataFrame:
+def _check_reference(reference: Reference, settings: MarkerRules) -> None:
     if len(reference.cell_types) < 2:
         raise InputError(f"{shown(reference.path)} has one cell type, and markers need two or more.")
+    if settings.window and not reference.has_positions:
+        raise UsageError(
+            f"{shown(reference.path)} has no genome, so a window has no size in bp. Give --window-cpgs."
+        )
+
+
+def _select(reference: Reference, regions: pd.DataFrame | None, settings: MarkerRules) -> pd.DataFrame:
     search = Search(reference, settings, list_contrasts(reference.cell_types, settings))
     sites = reference.sites()
     if regions is None:
@@ -82,10 +91,7 @@ def _as_list(
         key = ["first", "stop"]
         given = found[key].merge(regions.drop_duplicates(key), how="left", on=key)
         table[["start", "end"]] = given[["start", "end"]].fillna(UNKNOWN).to_numpy(np.int64)
-    table[_COORDINATES] = table[_COORDINATES].astype("Int64").replace(UNKNOWN, pd.NA)
-    table[_COORDINATES] = table[_COORDINATES].apply(
-        lambda known: known if known.hasnans else known.astype(int)
-    )
+    table = for_users(table)
     table["target"] = [search.contrasts[at].name for at in found["contrast"]]
     table["score"], table["direction"] = found["score"], np.where(found["is_hyper"], "M", "U")
     return table.join(found.drop(columns=["contrast", "first", "stop", "score", "is_hyper"]))
@@ -94,24 +100,18 @@ def _as_list(
 def _report_shortfall(table: pd.DataFrame, search: Search) -> None:
     counts, top = table["target"].value_counts(), search.settings.top
     short = [f"{each.name} ({n})" for each in search.contrasts if (n := counts.get(each.name, 0)) < top]
+    if search.settings.method == "info" and len(table) == top * len(search.contrasts):
+        return  # the budget is shared, and all of it is spent
     if short:
         log.warning("Fewer than %d markers pass the filters for: %s.", top, ", ".join(short))
 
 
-def _check_output(path: UPath, reference: Reference, settings: MarkerOptions) -> None:
+def _check_output(path: UPath, reference: Reference, settings: MarkerRules) -> None:
     def real(each: UPath) -> UPath:
         return each.resolve() if is_local(each) else each
 
     inputs = [reference.path, *([locate(settings.regions)] if settings.regions else [])]
     if any(real(each) in (real(path), *real(path).parents) for each in inputs):
         raise UsageError(f"{shown(path)} is an input, or lies inside one. Choose another output.")
-    if path.is_dir():
-        raise UsageError(f"{shown(path)} is a folder. Name a file, such as markers.tsv.")
-    if settings.overwrite or not path.exists():
-        return
-    header = ",".join(_HEADER).encode()
-    with open_bytes(path) as stream:
-        if stream.read(len(header)).replace(b"\t", b",") not in (header, b""):
-            raise InputError(
-                f"{shown(path)} exists and is not a marker list. Choose another output, or give --overwrite."
-            )
+    header = ("," if path.suffix.lower() == ".csv" else "\t").join((*COLUMNS, "score", "direction"))
+    check_replaceable(path, header.encode(), settings.overwrite)

@@ -78,7 +78,7 @@ def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.Data
     spread = mean * (1 - mean)
     sampling = spread * sum(1 / reads.sum(axis=0, where=side) for side in (split.marked, split.rest))
     is_real = (split.difference >= least) & (rounded(split.difference**2 / sampling) >= _LEAST_EVIDENCE**2)
-    precision = is_real / (spread / (worth * settings.depth) + 2 * spread / reads.sum(axis=0))
+    precision = is_real / (spread / (worth * settings.plasma_depth) + 2 * spread / reads.sum(axis=0))
 
     beta = np.where(np.isnan(beta), quantile(beta, 0.5), beta)
     own = split.marked * (beta - split.other_meth) ** 2 * precision

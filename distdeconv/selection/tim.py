@@ -34,7 +34,7 @@ def _distance(values: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _widened(search: Search, found: pd.DataFrame) -> pd.DataFrame:
-    """Flanks are added and overlaps merged. A region keeps its best site's scores, unless two targets claim it."""
+    """Adds flanks and merges overlaps. A region has its best site's scores; one with two targets goes."""
     sites, flank = search.reference.sites(), search.settings.flank
     places = line_up(sites)
     if sites.positions is None:

@@ -1,0 +1,160 @@
+"""Marker selection on simulated references: speed against wgbstools, memory, planted markers and accuracy.
+
+    python pipelines/benchmarks/markers.py speed|memory|recovery|accuracy FOLDER [--seed N]
+
+FOLDER keeps the simulated references between runs. `speed` needs `wgbstools` on the PATH.
+"""
+
+import argparse
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from measure import DISTDECONV, measure_command, print_table
+
+import distdeconv
+from distdeconv.clipping import clip
+from distdeconv.models.observed import Observed
+from distdeconv.models.registry import make_model
+from distdeconv.options.models import ModelOptions
+from distdeconv.simulation.world import World
+from distdeconv.validation.scores import nrmse
+
+METHODS = ("info", "uxm", "celfeer", "tim")
+
+
+def reference(folder: Path, donors: int, depth: float, **world: Any) -> Path:
+    """The folder of a simulation and its `reference.zarr`."""
+    home = folder / "-".join(map(str, [donors, depth, *world.values()]))
+    if not (home / "truth.tsv").exists():
+        distdeconv.simulate(home, donors=donors, depth=depth, samples=1, plasma_depth=0.1, **world)
+    distdeconv.ingest(home / "reference.tsv", home / "reference.zarr", genome=home / "genome.fa")
+    return home
+
+
+def select(home: Path, method: str) -> list[Any]:
+    """The command line."""
+    options = ["--method", method, "--workers", 1]
+    return [*DISTDECONV, "markers", home / "reference.zarr", "-o", home / f"{method}.tsv", *options]
+
+
+def speed(folder: Path, seed: int) -> None:
+    home = reference(folder, 3, 15, seed=seed, cpgs=2_000_000, cell_types=8)
+    sheet = pd.read_csv(home / "reference.tsv", sep="\t")
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        scratch, genome = Path(name), ["--genome", f"distdeconv-markers-{seed}"]
+        sheet[["sample", "cell_type"]].to_csv(scratch / "groups.csv", header=["name", "group"], index=False)
+        betas = [f"{sample}.beta" for sample in sheet["sample"]]
+        steps = {
+            "init_genome": [genome[1], "--fasta_path", home / "genome.fa", "--no_default", "-f"],
+            "pat2beta": [*(home / path for path in sheet["path"]), *genome, "-o", "."],
+            "segment": ["--betas", *betas, *genome, "-o", "blocks.bed"],
+            "beta_to_blocks": [*betas, "-b", "blocks.bed", "-o", "."],
+            "find_markers": [
+                "-b",
+                "blocks.bed",
+                "-g",
+                "groups.csv",
+                "--betas",
+                *betas,
+                "--min_cpg",
+                5,
+                "-o",
+                ".",
+            ],
+        }
+        peer = {
+            step: measure_command(["wgbstools", step, *words, "-@", 1], cwd=scratch)
+            for step, words in steps.items()
+        }
+    timed = list(steps)[2:]
+    total = sum(peer[step].cpu for step in timed)
+    rows: list[list[Any]] = [[f"wgbstools {step}", peer[step].cpu, peer[step].peak_mb, ""] for step in timed]
+    for method in METHODS:
+        cost = measure_command(select(home, method), repeats=2)
+        rows.append([f"markers --method {method}", cost.cpu, cost.peak_mb, total / cost.cpu])
+    print_table(["2 million CpGs × 24 samples", "CPU s", "Peak MB", "wgbstools' total ÷ this"], rows)
+
+
+def memory(folder: Path, seed: int) -> None:
+    """Each file is listed as several donors, since a sample's cost does not depend on its being a copy."""
+    rows = []
+    for cpgs, cell_types, copies, depth in ((2**20, 4, 1, 5), (10 * 2**20, 4, 1, 5), (2**20, 40, 5, 30)):
+        home = reference(folder, 1, depth, seed=seed, cpgs=cpgs, cell_types=cell_types)
+        if copies > 1:
+            sheet = pd.read_csv(home / "reference.tsv", sep="\t")
+            sheet = pd.concat(
+                sheet.assign(sample=sheet["sample"] + f"_{copy}", donor=f"D{copy}") for copy in range(copies)
+            )
+            sheet.to_csv(home / "copies.tsv", sep="\t", index=False)
+            distdeconv.ingest(
+                home / "copies.tsv", home / "copies" / "reference.zarr", genome=home / "genome.fa"
+            )
+            home /= "copies"
+        for method in METHODS:
+            cost = measure_command(select(home, method))
+            rows.append([cpgs, cell_types * copies, depth, method, cost.cpu, cost.peak_mb])
+    print_table(["CpGs", "Samples", "Depth", "Method", "CPU s", "Peak MB"], rows)
+
+
+def recovery(folder: Path, seed: int) -> None:
+    rows = []
+    for cell_types, donors, depth in ((6, 3, 30), (12, 2, 15), (6, 1, 30)):
+        world = {"seed": seed, "cpgs": 300_000, "cell_types": cell_types}
+        store, planted = reference(folder, donors, depth, **world) / "reference.zarr", World(**world).planted
+        wanted = ~planted["target"].str.contains(",") & (planted["endCpG"] - planted["startCpG"] >= 5)
+        for method in METHODS[:2]:
+            found = distdeconv.markers(store, method=method)
+            pairs = planted.reset_index().merge(found.reset_index(), "cross", suffixes=("", "_found"))
+            pairs = pairs.query("startCpG < endCpG_found and startCpG_found < endCpG")
+            pairs = pairs[[row.target_found in row.target.split(",") for row in pairs.itertuples()]]
+            recall = planted.index[wanted].isin(pairs["index"]).mean()
+            precision = found.index.isin(pairs["index_found"]).mean()
+            rows.append([cell_types, donors, depth, method, len(found), recall, precision])
+    print_table(["Types", "Donors", "Depth", "Method", "Found", "Recall", "Precision"], rows)
+
+
+def accuracy(folder: Path, seed: int) -> None:
+    """Some 380 markers are planted for each type, so both methods can fill a budget of 250."""
+    options = {"seed": seed, "cpgs": 600_000, "cell_types": 16, "markers_per_type": 380}
+    store, world = reference(folder, 3, 15, **options) / "reference.zarr", World(**options)
+    rows = []
+    for top in (250, 25):
+        lists = [distdeconv.markers(store, method=method, top=top) for method in ("uxm", "info")]
+        for kind, uxm, info in zip(
+            ("random", "plasma"), *(errors(world, store, each) for each in lists), strict=True
+        ):
+            rows.append([top, *map(len, lists), kind, uxm, info, info / uxm])
+    print_table(["Top", "uxm markers", "info markers", "Mixtures", "uxm NRMSE", "info NRMSE", "Ratio"], rows)
+
+
+def errors(world: World, store: Path, markers: pd.DataFrame, mixtures: int = 40) -> list[float]:
+    """statemix's mean NRMSE on new donors at 5×: for uniformly random mixtures, and for plasma-like ones."""
+    atlas = distdeconv.atlas(store, markers)
+    model, panel = make_model("statemix", atlas, ModelOptions()), world.panel(markers)
+    starts, ends = atlas["startCpG"].values - 1, atlas["endCpG"].values - 1
+
+    def error(shares: np.ndarray, donor: int) -> float:
+        reads = clip(world.reads(panel, shares, donor, 5), starts, ends)
+        return float(nrmse(model.estimate(Observed.from_reads(reads, ends - starts)).proportions, shares))
+
+    random, donors = world.rng("benchmark"), range(1000, 1000 + mixtures)
+    uniform = [error(random.dirichlet(np.ones(len(world.cell_types))), donor) for donor in donors]
+    return [float(np.mean(uniform)), float(np.mean([error(world.plasma(donor), donor) for donor in donors]))]
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (speed, memory, recovery, accuracy)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, default=101)
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    parts[arguments.part](arguments.folder.resolve(), arguments.seed)
