@@ -48,7 +48,7 @@ def confirm_locks() -> None:
     for lease in _leases:
         if lease.has_lapsed:
             raise InputError(
-                f"{shown(lease.store)}: this run could not renew its lock in time. Run the same command to go on."
+                f"{shown(lease.store)}: this run could not renew its lock in time. Run it again to go on."
             )
 
 

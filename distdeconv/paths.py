@@ -113,11 +113,14 @@ def remove(path: UPath) -> None:
         path.fs.rm(path.path, recursive=True)
 
 
-def names_in(folder: UPath) -> list[str]:
+def names_in(folder: UPath, folders_only: bool = False) -> list[str]:
+    """Empty if there is no such folder."""
     try:
-        return [name.rstrip("/").rpartition("/")[2] for name in folder.fs.ls(folder.path, detail=False)]
+        members = folder.fs.ls(folder.path, detail=True)
     except FileNotFoundError:
         return []
+    wanted = (each["name"] for each in members if each["type"] == "directory" or not folders_only)
+    return [name.rstrip("/").rpartition("/")[2] for name in wanted if name.rstrip("/") != folder.path]
 
 
 @contextmanager

@@ -41,12 +41,11 @@ def concurrently(function: Callable[[Any], Result], items: Sequence[Any]) -> lis
 
 @contextmanager
 def storage_errors() -> Iterator[None]:
-    """fsspec lets some failures of its clients through as they are, such as a missing key or a dead server."""
+    """fsspec lets some failures of its clients through as they are, such as that of a dead server."""
     try:
         yield
     except Exception as error:
         if type(error).__module__.partition(".")[0] not in _CLIENT_LIBRARIES:
             raise
-        raise InputError(
-            f"the storage failed: {redact(str(error)).rstrip('.')}. Check the storage options and credentials."
-        ) from None
+        cause = redact(str(error)).rstrip(".")
+        raise InputError(f"the storage failed: {cause}. Check the storage options and credentials.") from None

@@ -7,6 +7,7 @@ from upath import UPath
 
 from distdeconv.errors import InputError, suggest
 from distdeconv.paths import PathLike, locate
+from distdeconv.redaction import redact
 from distdeconv.tables import Start, Table, column_key, read_table
 
 ALIASES = {
@@ -60,6 +61,7 @@ def parse_sheet(sheet: PathLike | pd.DataFrame, *, is_reference: bool = False) -
         cause = "more cells than the header has columns. Put quotes around a cell that holds the separator."
         problems += [str(table.error(row, cause)) for row, value in enumerate(table.text(extra)) if value]
     paths = [locate(text if "://" in text else text.replace("\\", "/"), path) for text in columns.pop("path")]
+    columns = columns.map(redact).astype(object)
     problems += _repeats(table, "sample", list(columns["sample"]))
     if is_reference:
         problems += _repeats(table, "file", [str(each) for each in paths])

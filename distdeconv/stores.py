@@ -17,7 +17,7 @@ from upath import UPath
 from distdeconv import __version__
 from distdeconv.errors import InputError
 from distdeconv.locking import confirm_locks
-from distdeconv.paths import PathLike, hidden_sibling, is_local, locate, remove, replacing, shown
+from distdeconv.paths import PathLike, hidden_sibling, is_local, locate, names_in, remove, replacing, shown
 from distdeconv.remote import concurrently
 
 FORMAT_VERSION = 1
@@ -147,8 +147,7 @@ def add_variables(dataset: xr.Dataset, path: UPath) -> None:
 
 def clear(path: UPath, but: Collection[str] = ()) -> None:
     """Removes a group's members. A file that someone has put beside them stays."""
-    _, members, _ = next(path.fs.walk(path.path, maxdepth=1), ("", [], []))
-    concurrently(remove, [path / name for name in set(members).difference(but)])
+    concurrently(remove, [path / name for name in set(names_in(path, folders_only=True)).difference(but)])
 
 
 def write_store(dataset: xr.Dataset, path: UPath) -> None:

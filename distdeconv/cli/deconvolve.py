@@ -20,7 +20,12 @@ def command(samples: tuple[str, ...], atlas: tuple[str, ...], output: str, **opt
 
     The exit status is 1 if any sample failed; the others are still written.
     """
-    status = distdeconv.deconvolve(samples, atlas or None, output, **given(options))["status"].values
+    return print_statuses(distdeconv.deconvolve(samples, atlas or None, output, **given(options)))
+
+
+def print_statuses(result: Any) -> int:
+    """Returns the exit status."""
+    status = result["status"].values
     counts = {name: int((status == name).sum()) for name in ("ok", "poor_fit", "failed")}
     click.echo(", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".")
     return int(counts["failed"] > 0)

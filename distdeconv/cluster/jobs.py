@@ -73,7 +73,7 @@ def run_tasks(
 ) -> None:
     """Calls `function(*calls[at], *shared)` for each `at`, and `deliver(at, result)` here, in any order.
 
-    `earlier` tasks are done already. `died` stands in for a task that kills its workers, which else ends the job.
+    `earlier` tasks are done already. A task that kills its workers yields `died(at)`, or ends the job.
     """
     if inside_task.get():
         for at, own in calls.items():

@@ -77,7 +77,8 @@ class Conditions:
         if self.version != __version__:
             return Failure(
                 UsageError(
-                    f"a worker has distdeconv {__version__}, and this is {self.version}. Install the same on all."
+                    f"a worker has distdeconv {__version__}, and this is {self.version}. "
+                    "Install the same version on all."
                 )
             )
         for path in self.places.open()[0]:

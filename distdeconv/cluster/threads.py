@@ -3,6 +3,7 @@
 import contextvars
 import ctypes
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -24,10 +25,13 @@ def run_on_threads(
 ) -> None:
     """No task is still running when this returns or raises."""
     context, results, busy = contextvars.copy_context(), {}, set()
+    pending = deque(calls)
 
-    def call(at: int) -> int:
+    def call_next() -> int:
+        """Dask orders independent tasks as it likes, but a reduction frees memory only if neighbours meet."""
         busy.add(threading.get_ident())
         try:
+            at = pending.popleft()
             results[at] = context.copy().run(tasks.run, function, *calls[at], *shared)
         finally:
             busy.discard(threading.get_ident())
@@ -36,12 +40,12 @@ def run_on_threads(
     def after_task(key: Any, at: int, *state: Any) -> None:
         deliver(at, results.pop(at))
 
-    # Dask starts the highest key first.
-    graph = {(name, -at): Task((name, -at), call, at) for at in calls}
+    graph = {(name, slot): Task((name, slot), call_next) for slot in range(len(calls))}
     with ThreadPoolExecutor(workers or dask.system.CPU_COUNT, name) as pool:
         try:
             dask.threaded.get(graph, list(graph), pool=pool, callbacks=[(None, None, None, after_task, None)])
         except KeyboardInterrupt:
+            pending.clear()
             for thread in list(busy):  # only the main thread hears Ctrl-C, and a task may take minutes
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt)

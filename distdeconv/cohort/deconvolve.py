@@ -21,7 +21,7 @@ from distdeconv.cohort.controls import Background, read_controls
 from distdeconv.cohort.fanout import analyse_cohort
 from distdeconv.cohort.output import check_folder, write_result
 from distdeconv.cohort.posteriors import PosteriorWriter
-from distdeconv.cohort.results import build_result
+from distdeconv.cohort.results import build_result, stack_models
 from distdeconv.cohort.samples import Sample, SampleSource, read_inputs, resolve_samples
 from distdeconv.errors import UsageError
 from distdeconv.genome.load import load_genome
@@ -69,7 +69,7 @@ def deconvolve(
             (sample, tuple(choice.models[row] for choice in choices if choice.models[row]))
             for row, sample in enumerate(cohort)
         ]
-        outcomes = analyse_cohort(items, analysis)
+        outcomes = analyse_cohort(items, analysis, reference, output)
         excess = {} if is_control is None else _excess(analysis, outcomes, is_control)
         results = []
         for choice in choices:
@@ -84,13 +84,7 @@ def deconvolve(
             _tell(results[-1])
             if folders:
                 write_result(results[-1], folders[choice.name])
-    if len(results) == 1:
-        return results[0]
-    models = pd.Index([choice.name for choice in choices], name="model", dtype=object)
-    stacked = xr.concat(
-        [each.drop_vars("model") for each in results], models, "all", "minimal", "override", join="outer"
-    )
-    return stacked.sel(cell_type=max(results, key=lambda each: each.sizes["cell_type"])["cell_type"].values)
+    return stack_models(results, [choice.name for choice in choices])
 
 
 def _folders(output: PathLike | None, choices: list[Choice], settings: DeconvolveOptions) -> dict[str, UPath]:

@@ -26,11 +26,11 @@ _TASK_BYTES_PER_MARKER_AND_TYPE = 600
 
 
 def analyse_cohort(
-    items: list[Item], analysis: Analysis, atlas: xr.Dataset | None = None, output: PathLike | None = None
+    items: list[Item], analysis: Analysis, atlas: xr.Dataset, output: PathLike | None
 ) -> list[Outcome]:
     """The caller holds the lock of `output`. A failed sample is never kept: its cause may pass."""
     shelf, keys, outcomes = None, [""] * len(items), dict[int, Outcome]()
-    if atlas is not None and output is not None:
+    if output is not None:
         shelf = Shelf(hidden_sibling(locate(output) / "result.zarr", "samples"))
         setting = _setting(items, analysis, atlas)
         keys = concurrently(lambda item: _key(item[0], setting), items)
@@ -51,7 +51,7 @@ def analyse_cohort(
         sample = items[at][0]
         return Outcome(f"{shown(sample.path or sample.name)}: {WORKERS_DIED}.")
 
-    earlier, needs = len(items) - len(calls), None if atlas is None else _needs(atlas)
+    earlier, needs = len(items) - len(calls), _needs(atlas)
     run_tasks("deconvolve", analyse, calls, [analysis], deliver, earlier=earlier, needs=needs, died=died)
     return [outcomes[at] for at in range(len(items))]
 

@@ -12,7 +12,7 @@ from distdeconv.stores import check_ours, mark_unfinished, write_store
 from distdeconv.tables import write_table
 
 _STORE = "result.zarr"
-_FILES = ("proportions.tsv", "proportions.csv", "qc.tsv", "report.html")
+RESULT_FILES = ("proportions.tsv", "proportions.csv", "qc.tsv", "report.html")
 
 
 def check_folder(folder: UPath, overwrite: bool) -> None:
@@ -20,7 +20,7 @@ def check_folder(folder: UPath, overwrite: bool) -> None:
     if folder.is_file():
         raise InputError(f"{shown(folder)} is a file. The output is a folder.")
     if not check_ours(folder / _STORE, "result") and not overwrite:
-        for name in _FILES:
+        for name in RESULT_FILES:
             if (folder / name).exists():
                 raise InputError(
                     f"{shown(folder / name)} was not written by distdeconv. Choose another output, or give --overwrite."
@@ -29,7 +29,7 @@ def check_folder(folder: UPath, overwrite: bool) -> None:
 
 def write_result(result: xr.Dataset, folder: UPath) -> None:
     mark_unfinished(folder / _STORE, result.attrs)
-    for name in _FILES:  # so that an interrupted run never leaves old and new files side by side
+    for name in RESULT_FILES:  # so that an interrupted run never leaves old and new files side by side
         (folder / name).unlink(missing_ok=True)
     matrix = result["proportion"].T.to_pandas().rename_axis(index=None, columns=None)
     write_table(long_table(result), folder / "proportions.tsv")

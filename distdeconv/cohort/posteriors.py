@@ -26,6 +26,12 @@ class PosteriorWriter:
     markers: np.ndarray
     cpgs: pd.DataFrame  # the position and number of each of the atlas's CpGs, as far as known
 
+    def path_of(self, sample: str, name: str) -> UPath:
+        return self.folders[name] / FOLDER / f"{quote(sample, safe=' ')}.tsv.gz"
+
+    def is_missing(self, sample: str, name: str, model: Model) -> bool:
+        return isinstance(model, ReadModel) and not self.path_of(sample, name).exists()
+
     def write(
         self, sample: str, name: str, model: Model, observed: Observed, proportions: np.ndarray
     ) -> None:
@@ -43,7 +49,7 @@ class PosteriorWriter:
         header = table_text(pd.DataFrame(columns=[*table.columns, *self.cell_types]), "\t").encode()
         labels = table_text(table, "\t").encode().split(b"\n")[1:-1]
         lines = (label + numbers + b"\n" for label, numbers in zip(labels, _as_text(posterior), strict=True))
-        with replacing(self.folders[name] / FOLDER / f"{quote(sample, safe=' ')}.tsv.gz") as stream:
+        with replacing(self.path_of(sample, name)) as stream:
             stream.write(igzip.compress(header + b"".join(lines), mtime=0))
 
 

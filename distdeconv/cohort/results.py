@@ -100,3 +100,14 @@ def _residuals(atlas: xr.Dataset, outcomes: list[Outcome], known: np.ndarray) ->
     for row, outcome in zip(residual, outcomes, strict=True):
         row += np.nan if outcome.marker_methylation is None else outcome.marker_methylation
     return {"residual": residual, "marker": atlas["marker"].values, "target": atlas["target"].values}
+
+
+def stack_models(results: list[xr.Dataset], names: list[str]) -> xr.Dataset:
+    """Several models' results along a `model` dimension; a single one as it is."""
+    if len(results) == 1:
+        return results[0]
+    models = pd.Index(names, name="model", dtype=object)
+    stacked = xr.concat(
+        [each.drop_vars("model") for each in results], models, "all", "minimal", "override", join="outer"
+    )
+    return stacked.sel(cell_type=max(results, key=lambda each: each.sizes["cell_type"])["cell_type"].values)

@@ -143,8 +143,8 @@ def _with_kept_samples(
         lost = [old.name for old in earlier.finished if old.reading not in files and old.name not in names]
         if lost and not settings.overwrite:
             raise UsageError(
-                f"{shown(store)} holds {len(lost)} sample(s) that the sheet does not list, such as '{lost[0]}'. "
-                "Keep them with --append, or drop them with --overwrite."
+                f"{shown(store)} holds {len(lost)} sample(s) that the sheet does not list, "
+                f"such as '{lost[0]}'. Keep them with --append, or drop them with --overwrite."
             )
         return entries
     merged = {entry.name: entry for entry in earlier.finished}
@@ -152,7 +152,8 @@ def _with_kept_samples(
         for old in earlier.finished:
             if old.name == entry.name and old.reading != entry.reading and not settings.overwrite:
                 raise UsageError(
-                    f"{shown(store)} has a sample '{old.name}' from another file. Rename it, or give --overwrite."
+                    f"{shown(store)} has a sample '{old.name}' from another file. "
+                    "Rename it, or give --overwrite."
                 )
             if old.name != entry.name and old.reading == entry.reading:
                 raise InputError(f"{entry.source[0]} is already in {shown(store)}, as '{old.name}'.")

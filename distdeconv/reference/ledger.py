@@ -79,7 +79,7 @@ class Ledger:
         return CpGIndex(named, np.array(bounds), positions, numbers, complete, masked, origin)
 
     def assign_rows(self, store: UPath, keys: list[str]) -> None:
-        """Empties each row that changes hands. It is disowned first, so that a kill in between is harmless."""
+        """Empties each row that changes hands. It is disowned first, so that a kill midway is harmless."""
         earlier = self.rows + [["", ""]] * (len(keys) - len(self.rows))
         self.rows = [row if keys[at : at + 1] == row[:1] else ["", ""] for at, row in enumerate(earlier)]
         self.save(store)

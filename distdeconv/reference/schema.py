@@ -28,6 +28,7 @@ REFERENCE = Schema(
         "chunk_rows": Variable(("sample", "chunk"), np.int64, "read patterns that overlap the chunk"),
         "chunk_symbols": Variable(("sample", "chunk"), np.int64, "their total length"),
         "chunk_depth": Variable(("sample", "chunk"), np.int64, "sum of `depth` over the chunk"),
+        "chunk_meth": Variable(("sample", "chunk"), np.int64, "sum of `meth` over the chunk"),
         "contig_start": Variable(("contig",), np.int64, "the contig's first entry of `cpg`", True),
         **CONTIG_VARIABLES,
     },

@@ -22,18 +22,19 @@ from distdeconv.stores import fingerprint, open_store, zarr_store
 class Reference:
     """Samples are addressed by their place in `samples`, and CpGs as sites of the whole genome.
 
-    `samples` has the columns sample, cell_type, donor, has_reads, row and reads_key. `chunk_rows`,
-    `chunk_symbols` and `chunk_depth` are (sample, chunk); they also show when a stored object has been lost.
+    `samples` has the columns sample, cell_type, donor, has_reads, row and reads_key. The `chunk_`
+    totals are (sample, chunk); they also show when a stored object has been lost.
     """
 
     path: UPath
     samples: pd.DataFrame
     chunk_size: int
+    has_positions: bool
+    index: CpGIndex  # without positions
     chunk_rows: np.ndarray
     chunk_symbols: np.ndarray
     chunk_depth: np.ndarray
-    has_positions: bool
-    index: CpGIndex  # without positions
+    chunk_meth: np.ndarray
     _arrays: dict[str, zarr.Array] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
@@ -53,7 +54,7 @@ class Reference:
             )
         path = dataset.encoding["location"]
         names = ["sample", "cell_type", "donor", "has_reads", "row", "reads_key"]
-        tables = ["chunk_rows", "chunk_symbols", "chunk_depth"]
+        tables = ["chunk_rows", "chunk_symbols", "chunk_depth", "chunk_meth"]
         small = dataset[[*names, *tables, "masked_cpg", "contig_start"]].compute(scheduler="synchronous")
         index = CpGIndex(
             contigs_of(small),
@@ -65,10 +66,8 @@ class Reference:
             shown(path),
         )
         samples = pd.DataFrame({name: small[name].values.tolist() for name in names})
-        rows, symbols, depth = (small[name].values for name in tables)
-        return cls(
-            path, samples, dataset.attrs["chunk_size"], rows, symbols, depth, "position" in dataset, index
-        )
+        totals = {name: small[name].values for name in tables}
+        return cls(path, samples, dataset.attrs["chunk_size"], "position" in dataset, index, **totals)
 
     @property
     def n_cpgs(self) -> int:
@@ -95,6 +94,7 @@ class Reference:
             chunk_rows=self.chunk_rows[samples],
             chunk_symbols=self.chunk_symbols[samples],
             chunk_depth=self.chunk_depth[samples],
+            chunk_meth=self.chunk_meth[samples],
         )
 
     def sites(self, start: int = 0, stop: int | None = None) -> CpGIndex:
@@ -112,13 +112,13 @@ class Reference:
                 continue
             edge = chunk * self.chunk_size
             low, high = max(start, edge), min(stop, edge + self.chunk_size)
-            for name, out in (("meth", meth), ("depth", depth)):
+            for name, out, totals in (("meth", meth, self.chunk_meth), ("depth", depth, self.chunk_depth)):
                 stored = self._array(name)[
                     int(self.samples["row"].iloc[sample]), edge : edge + self.chunk_size
                 ]
                 out[low - start : high - start] = np.asarray(stored)[low - edge : high - edge]
-            if np.sum(stored, dtype=np.int64) != self.chunk_depth[sample, chunk]:
-                raise self._damaged(sample)
+                if np.sum(stored, dtype=np.int64) != totals[sample, chunk]:
+                    raise self._damaged(sample)
         return meth, depth
 
     def reads(self, sample: int, start: int, stop: int) -> Fragments:

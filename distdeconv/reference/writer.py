@@ -32,6 +32,7 @@ from distdeconv.stores import add_variables, clear, fingerprint, mark_finished, 
 log = logging.getLogger(__name__)
 
 _LARGE_MEMBERS = ("reads", "meth", "depth", "position", "masked_cpg")
+_PER_CHUNK = ("chunk_rows", "chunk_symbols", "chunk_depth", "chunk_meth")
 
 # For the forecast, as measured at 30×. The cap is for BAM files, which hold far more than their calls.
 _TASK_BYTES_PER_CPG = 600
@@ -125,7 +126,7 @@ class ReferenceWriter:
             {
                 **_sample_arrays(entries, tallies),
                 **contig_arrays(contigs),
-                **dict(zip(("chunk_rows", "chunk_symbols", "chunk_depth"), per_chunk, strict=False)),
+                **dict(zip(_PER_CHUNK, per_chunk, strict=True)),
                 "contig_start": starts,
                 "mean_methylation": per_chunk[3].sum(axis=1) / per_chunk[2].sum(axis=1),
             }

@@ -1,0 +1,143 @@
+"""`run`: the stages of a config file, one after another, without those that are finished."""
+
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from upath import UPath
+
+import distdeconv
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.launch import launch
+from distdeconv.cohort.output import RESULT_FILES
+from distdeconv.cohort.results import stack_models
+from distdeconv.cohort.samples import read_inputs
+from distdeconv.config import read_config
+from distdeconv.errors import InputError
+from distdeconv.options.base import ComputeOptions
+from distdeconv.options.config import DeconvolveSection, MarkersSection
+from distdeconv.paths import PathLike, hidden_sibling, identity, locate, names_in, replacing, shown
+from distdeconv.reference.store import Reference
+from distdeconv.regions import region_text_columns, starts_regions
+from distdeconv.remote import concurrently
+from distdeconv.sheets import Sheet
+from distdeconv.stores import fingerprint, is_whole, open_store, stored_attrs
+from distdeconv.tables import read_table
+
+log = logging.getLogger(__name__)
+
+
+def run(config: PathLike | Mapping[str, Any], **options: Any) -> xr.Dataset | pd.DataFrame:
+    """Run the stages of a TOML file, or of a mapping of the same shape, and return what the last one returns.
+
+    `workers` or `scheduler` replaces the `[cluster]` section, and `storage_options` add to the file's.
+    """
+    settings = ComputeOptions.parse(options)
+    with connect(settings):
+        plan = read_config(config)
+        storage = ComputeOptions(storage_options=plan.storage_options | settings.storage_options)
+        with (
+            connect(storage),
+            nullcontext() if settings.workers or settings.scheduler else launch(plan.cluster),
+        ):
+            for name, arguments in plan.stages.items():
+                log.info("Running %s.", name)
+                result = _STAGES[name](**arguments | ({"overwrite": True} if settings.overwrite else {}))
+    return result
+
+
+def _ingest(**arguments: Any) -> xr.Dataset:
+    earlier = stored_attrs(locate(arguments["output"]))
+    reference: xr.Dataset = distdeconv.ingest(**arguments)
+    if not earlier.get("complete") or earlier["fingerprint"] != reference.attrs["fingerprint"]:
+        distdeconv.reference_qc(reference)
+    return reference
+
+
+def _markers(**arguments: Any) -> pd.DataFrame:
+    """A list that the user has edited is kept for as long as what it was made from stays the same."""
+    section = MarkersSection.parse(arguments)
+    output = locate(arguments["output"])
+    parameters = section.parameters() | {"output": None, "reference": None}
+    inputs = _digest(parameters, Reference.open(arguments["reference"]).fingerprint, [section.regions])
+    stamp = hidden_sibling(output, "done")
+    if _stamped(stamp) == inputs and output.exists() and not section.overwrite:
+        log.info("%s is up to date.", shown(output))
+        return _as_returned(output)
+    stamp.unlink(missing_ok=True)
+    table: pd.DataFrame = distdeconv.markers(**arguments)
+    _stamp(stamp, inputs)
+    return table
+
+
+def _as_returned(markers: UPath) -> pd.DataFrame:
+    table = read_table(markers, starts_regions, "marker list", region_text_columns)
+    return table.cells.set_axis(table.header, axis=1).reset_index(drop=True).convert_dtypes()
+
+
+def _deconvolve(**arguments: Any) -> xr.Dataset:
+    """Without this, a rerun would still repeat a joint fit and the report."""
+    section = DeconvolveSection.parse(arguments)
+    output = locate(arguments["output"])
+    models = list(dict.fromkeys(section.model))
+    folders = [output / name for name in models] if len(models) > 1 else [output]
+    parts = read_inputs(section.samples, binned="celfeer" in models if models else None).parts
+    sheets = [part for part in parts if isinstance(part, Sheet)]
+    named = [*section.samples, *section.atlas, section.markers, section.genome, section.mask]
+    files = [*named, *(path for sheet in sheets for path in sheet.paths)]
+    inputs = _digest(section.parameters(), files + [section.controls] * isinstance(section.controls, str))
+    stamp = hidden_sibling(output / "result.zarr", "done")
+    if _stamped(stamp) == [inputs, _outputs(folders)] and all(
+        is_whole(each / "result.zarr") for each in folders
+    ):
+        log.info("%s is up to date.", shown(output))
+        return stack_models([open_store(each / "result.zarr").load() for each in folders], models)
+    result: xr.Dataset = distdeconv.deconvolve(**arguments | {"atlas": section.atlas or None})
+    if not (result["status"] == "failed").any():  # the cause of a failure may pass
+        _stamp(stamp, [inputs, _outputs(folders)])
+    return result
+
+
+def _outputs(folders: list[UPath]) -> str:
+    return _digest(
+        [folder / name for folder in folders for name in (*RESULT_FILES, "result.zarr", "posteriors")]
+    )
+
+
+def _digest(*parts: Any) -> str:
+    """The last part lists files, each of which stands for its present state."""
+    states = concurrently(_state, [locate(path) for path in parts[-1] if path])
+    return fingerprint(distdeconv.__version__, parts[:-1], states)
+
+
+def _state(path: UPath) -> Any:
+    try:
+        if not path.is_dir():
+            return identity(path)
+        return identity(path / "zarr.json") if stored_attrs(path) else sorted(names_in(path))
+    except InputError:
+        return None
+
+
+def _stamped(stamp: UPath) -> Any:
+    try:
+        return json.loads(stamp.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def _stamp(stamp: UPath, value: Any) -> None:
+    with replacing(stamp) as stream:
+        stream.write(json.dumps(value).encode())
+
+
+_STAGES: dict[str, Any] = {
+    "ingest": _ingest,
+    "markers": _markers,
+    "atlas": lambda **arguments: distdeconv.atlas(**arguments),
+    "deconvolve": _deconvolve,
+}
