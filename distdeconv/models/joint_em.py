@@ -1,40 +1,46 @@
-"""The one accelerated EM, for models whose parameters are all probability vectors.
+"""The one accelerated EM, for models that fit proportions and profiles together.
 
 The parameters are held as square roots. There a share of zero is an ordinary optimum rather than a wall, and
 an EM step is the gradient times a known scale. That scale starts each limited-memory BFGS step, in the manner
-of Jamshidian and Jennrich (1997). A step that does not raise the likelihood gives way to a plain EM step.
+of Jamshidian and Jennrich (1997). For the proportions it turns by degrees into Newton's, which tells similar
+cell types apart far sooner. A step that does not raise the likelihood gives way to a plain one.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-Shares = tuple[
-    np.ndarray, np.ndarray
-]  # proportions (sample, cell_type), and profiles with categories on axis 1
-Objective = Callable[[Shares], tuple[float, Shares]]  # the log-likelihood and its partial derivatives
+Shares = tuple[np.ndarray, np.ndarray]  # proportions (sample, cell_type); profiles with categories on axis 1
 
-MAX_ITERATIONS = 20_000
-_PLAIN_STEPS = 10  # before any leap, so that the fit climbs the same hill as plain EM
-_CYCLE = 20
+MAX_ITERATIONS = 10_000
+_CYCLE = 20  # steps between tests of convergence, and between updates of Newton's scale
 _GAIN_TOLERANCE = 1e-10
 _MOVE_TOLERANCE = 1e-6
-_GROWTH_TOLERANCE = (
-    1e-4  # a share near zero that EM would still multiply is not at rest, however slow it moves
-)
+_GROWTH_TOLERANCE = 1e-4  # a share near zero that EM would multiply is not at rest, however little it moves
 _ROUNDING = 1e-14
 _MEMORY = 8
-_LONGEST_LEAP = 0.1  # of any root
 _TRIES = 4
+_LONGEST_LEAP = 0.1  # of any root
+# The likelihood has several hills. Plain steps first, and damping that falls tenfold a cycle, keep the fit on
+# the one that plain EM climbs.
+_PLAIN_STEPS = 10
+_LEAST_DAMPING = 1e-4
+
+
+class Problem(Protocol):
+    def slopes(self, shares: Shares) -> tuple[float, Shares]:
+        """The E-step: the log-likelihood and its partial derivatives."""
+
+    def information(self, shares: Shares) -> np.ndarray:
+        """(sample, cell_type, cell_type): minus the second derivatives in the proportions."""
 
 
 class Fit(NamedTuple):
-    shares: Shares
-    log_likelihood: float
-    iterations: int  # E-steps
-    converged: bool
+    shares: Shares  # each array sums to 1 along axis 1, and holds no zero
+    log_likelihood: float = -np.inf
+    iterations: int = 0  # E-steps
+    converged: bool = False
 
 
 class _Point(NamedTuple):
@@ -43,27 +49,26 @@ class _Point(NamedTuple):
     value: float
     gradient: np.ndarray
     scale: np.ndarray  # `scale * gradient` is an EM step, to first order
-    growth: float  # the largest factor by which EM would multiply a proportion
+    slopes: np.ndarray  # in the proportions
+    totals: np.ndarray  # each sample's counts
 
 
-def maximise(objective: Objective, start: Shares, max_iterations: int) -> Fit:
-    """Climb from `start`, whose two arrays each sum to 1 along axis 1 and hold no zero."""
-    climb = _Climb(objective, start)
-    mark, marked_at = climb.point, 0
-    while climb.iterations < max_iterations:
-        climb.advance(max_iterations)
-        if climb.iterations >= marked_at + _CYCLE:
-            if _is_at_rest(mark, climb.point):
-                return Fit(climb.point.shares, climb.point.value, climb.iterations, True)
-            mark, marked_at = climb.point, climb.iterations
-    return Fit(climb.point.shares, climb.point.value, climb.iterations, False)
+def maximise(problem: Problem, start: Fit, max_iterations: int) -> Fit:
+    """Climb on from `start`, until it has converged or has taken `max_iterations` in all."""
+    if start.converged or start.iterations >= max_iterations:
+        return start
+    climb, converged = _Climb(problem, start, max_iterations), False
+    while not converged and climb.iterations < max_iterations:
+        before = climb.point
+        converged = climb.cycle() and _is_at_rest(before, climb.point)
+    return Fit(climb.point.shares, climb.point.value, climb.iterations, converged)
 
 
 def _is_at_rest(before: _Point, after: _Point) -> bool:
     return bool(
         after.value - before.value <= _GAIN_TOLERANCE * abs(after.value)
         and np.abs(after.shares[0] - before.shares[0]).max() < _MOVE_TOLERANCE
-        and after.growth < 1 + _GROWTH_TOLERANCE
+        and (after.slopes / after.totals).max() < 1 + _GROWTH_TOLERANCE
     )
 
 
@@ -80,47 +85,61 @@ class _History:
         np.subtract(after.roots, before.roots, out=self.steps[row])
         np.subtract(before.gradient, after.gradient, out=self.changes[row])
         self.products[:, row] = self.steps @ self.changes[row]
-        if self.products[row, row] > 1e-30:
+        if self.products[row, row] > 1e-20:
             self.order.append(row)
 
-    def direction(self, point: _Point) -> np.ndarray:
+    def direction(self, point: _Point, newton: np.ndarray) -> np.ndarray:
         """The two loops of L-BFGS, as matrix products."""
-        rows, last, weights = self.order, self.order[-1], np.zeros(_MEMORY, np.float32)
+
+        def scaled(vector: np.ndarray) -> np.ndarray:
+            result, cut = vector * point.scale, point.slopes.size
+            result[:cut] = (newton @ vector[:cut].reshape(len(newton), -1, 1)).ravel()
+            return np.asarray(result)
+
+        rows, newest, weights = self.order, self.changes[self.order[-1]], np.zeros(_MEMORY, np.float32)
         upper = np.triu(self.products[np.ix_(rows, rows)])
-        inverse, direction = np.linalg.inv(upper), point.gradient.astype(np.float32)
-        weights[rows] = first = inverse @ (self.steps @ direction)[rows]
-        direction -= weights @ self.changes
-        direction *= point.scale
-        direction *= float(upper[-1, -1] / (self.changes[last] @ (self.changes[last] * point.scale)))
+        inverse, gradient = np.linalg.inv(upper), point.gradient.astype(np.float32)
+        weights[rows] = first = inverse @ (self.steps @ gradient)[rows]
+        direction = scaled(gradient - weights @ self.changes)
+        direction *= float(upper[-1, -1] / (newest @ scaled(newest)))
         weights[rows] = (np.diag(upper) * first - (self.changes @ direction)[rows]) @ inverse
         direction += weights @ self.steps
-        return direction.astype(float)
+        return np.asarray(np.clip(direction, -_LONGEST_LEAP, _LONGEST_LEAP).astype(float))
 
 
 class _Climb:
-    def __init__(self, objective: Objective, start: Shares) -> None:
-        self.objective, self.shapes = objective, [part.shape for part in start]
-        self.history = _History(sum(part.size for part in start))
-        self.iterations = -1
-        self.point = self._evaluate(np.sqrt(np.concatenate([part.ravel() for part in start])))
+    def __init__(self, problem: Problem, start: Fit, max_iterations: int) -> None:
+        self.problem, self.shapes = problem, [part.shape for part in start.shares]
+        self.iterations, self.max_iterations = start.iterations, max_iterations
+        self.point = self._evaluate(np.sqrt(np.concatenate([part.ravel() for part in start.shares])))
+        self.history = _History(len(self.point.roots))
 
-    def advance(self, max_iterations: int) -> None:
-        before = self.point
-        after = self._leap(max_iterations) if self.history.order and self.iterations >= _PLAIN_STEPS else None
-        if after is None:
-            if self.iterations >= max_iterations:
-                return
-            self.history.order.clear()
-            after = self._evaluate(before.roots + before.scale * before.gradient)
-        self.history.add(before, after)
-        self.point = after
+    def cycle(self) -> bool:
+        """Whether there were steps enough left to complete it."""
+        end, newton = self.iterations + _CYCLE, self._newton_scale()
+        while self.iterations < min(end, self.max_iterations):
+            before = self.point
+            after = self._leap(newton) if self.history.order and self.iterations > _PLAIN_STEPS else None
+            if after is None:
+                if self.iterations == self.max_iterations:
+                    return False
+                self.history.order.clear()
+                after = self._evaluate(before.roots + before.scale * before.gradient)
+            self.history.add(before, after)
+            self.point = after
+        return self.iterations >= end
 
-    def _leap(self, max_iterations: int) -> _Point | None:
-        direction = self.history.direction(self.point)
-        np.clip(direction, -_LONGEST_LEAP, _LONGEST_LEAP, out=direction)
-        slope = direction @ self.point.gradient
-        length = 1.0
-        for _ in range(min(_TRIES, max_iterations - self.iterations) if slope > 0 else 0):
+    def _newton_scale(self) -> np.ndarray:
+        point, roots = self.point, self._parts(self.point.roots)[0]
+        damping = max(0.1 ** (self.iterations / _CYCLE), _LEAST_DAMPING)
+        curvature = 4 * self.problem.information(point.shares) * roots[:, :, None] * roots[:, None, :]
+        diagonal = 2 * np.abs(point.totals - point.slopes) + 4 * damping * point.totals
+        return np.linalg.inv(curvature + diagonal[:, :, None] * np.eye(roots.shape[1]))
+
+    def _leap(self, newton: np.ndarray) -> _Point | None:
+        direction = self.history.direction(self.point, newton)
+        slope, length = direction @ self.point.gradient, 1.0
+        for _ in range(min(_TRIES, self.max_iterations - self.iterations) if slope > 0 else 0):
             trial = self._evaluate(self.point.roots + length * direction)
             gain = trial.value - self.point.value
             if gain >= 1e-4 * length * slope - _ROUNDING * abs(self.point.value):
@@ -133,21 +152,18 @@ class _Climb:
         self.iterations += 1
         for part in self._parts(roots):
             part *= 1 / np.sqrt(_total(part, part))
-        squares = np.square(roots)
-        squares += 1e-100
-        shares = self._parts(squares)
-        value, slopes = self.objective(shares)
+        shares = self._parts(np.square(roots) + 1e-30)
+        value, slopes = self.problem.slopes(shares)
         gradient, scale = np.empty_like(roots), np.empty(len(roots), np.float32)
-        expected = [_total(share, slope) for share, slope in zip(shares, slopes, strict=True)]
+        totals = [_total(share, slope) for share, slope in zip(shares, slopes, strict=True)]
         for slope, total, own_gradient, own_scale in zip(
-            slopes, expected, self._parts(gradient), self._parts(scale), strict=True
+            slopes, totals, self._parts(gradient), self._parts(scale), strict=True
         ):
             np.subtract(slope, total, out=own_gradient)
             np.add(slope, total, out=own_scale)
         gradient *= roots
         gradient *= 2
-        np.divide(0.5, scale, out=scale)
-        return _Point(roots, shares, value, gradient, scale, (slopes[0] / expected[0]).max())
+        return _Point(roots, shares, value, gradient, np.divide(0.5, scale, out=scale), slopes[0], totals[0])
 
     def _parts(self, flat: np.ndarray) -> Shares:
         cut = math.prod(self.shapes[0])

@@ -1,7 +1,5 @@
 """ReAtlas: CelFiE-ISH, with the atlas refitted to the reference's counts and one sample's reads."""
 
-from functools import partial
-
 import numpy as np
 import xarray as xr
 
@@ -11,9 +9,10 @@ from distdeconv.clipping import MarkerReads
 from distdeconv.fragments import UNOBSERVED
 from distdeconv.models.base import Estimate, Likelihood, Model, require_data
 from distdeconv.models.categorical import call_counts
-from distdeconv.models.joint_em import MAX_ITERATIONS, Shares, maximise
+from distdeconv.models.joint_em import MAX_ITERATIONS, Fit, Shares, maximise
 from distdeconv.models.observed import Observed
 from distdeconv.models.read_level import pattern_logs
+from distdeconv.models.solver import information
 from distdeconv.options.models import ModelOptions
 
 _PSEUDOCOUNT = 0.001
@@ -39,47 +38,52 @@ class ReAtlas(Model):
         if self.options.read_unit != "molecule":
             reads = reads.distinct()
             reads = reads._replace(molecule=np.arange(reads.n_rows))
-        n_types = self.reference.shape[2]
+        sample, n_types = _Sample(self, reads), self.reference.shape[2]
         start = np.full((1, n_types), 1 / n_types), self.reference / self.reference.sum(axis=1, keepdims=True)
-        fit = maximise(partial(self._objective, reads), start, self.options.max_iterations or MAX_ITERATIONS)
+        fit = maximise(sample, Fit(start), self.options.max_iterations or MAX_ITERATIONS)
+        of_reference = np.vdot(self.reference, np.log(fit.shares[1]))
         return Estimate(
             fit.shares[0][0],
-            reads.count[np.diff(reads.molecule, prepend=-1) != 0].sum(),
+            reads.count[sample.heads].sum(),
             len(np.unique(reads.marker)),
             fit.converged,
-            more={
-                "iterations": fit.iterations,
-                "log_likelihood": fit.log_likelihood - np.vdot(self.reference, np.log(fit.shares[1])),
-            },
+            more={"iterations": fit.iterations, "log_likelihood": fit.log_likelihood - of_reference},
         )
 
-    def _objective(self, reads: MarkerReads, shares: Shares) -> tuple[float, Shares]:
-        (proportions,), table = shares[0], np.log(shares[1])
-        value = np.vdot(self.reference, table)
-        table[~self.usable] = 0
+
+class _Sample:
+    """The joint EM's problem. A row of its likelihood is all the pieces of one molecule."""
+
+    def __init__(self, model: ReAtlas, reads: MarkerReads) -> None:
+        self.reference, self.ignored, self.reads = model.reference, np.flatnonzero(~model.usable), reads
         is_head = np.diff(reads.molecule, prepend=-1) != 0
-        logs = pattern_logs(reads, table)
-        if not is_head.all():
-            logs = np.add.reduceat(logs, np.flatnonzero(is_head), axis=0)
-        rows = Likelihood.from_logs(logs, reads.count[is_head], reads.marker[is_head])
+        self.heads, self.row_of = np.flatnonzero(is_head), np.cumsum(is_head) - 1
+
+    def slopes(self, shares: Shares) -> tuple[float, Shares]:
+        reads, proportions, table = self.reads, shares[0][0], np.log(shares[1])
+        value = np.vdot(self.reference, table)
+        rows = self._rows(table)
         fitted = rows.matrix @ proportions
         value += rows.weights @ (np.log(fitted) + rows.log_scale)
-        pull, slopes = rows.weights / fitted, np.zeros_like(table)
+        pull, counts = rows.weights / fitted, np.zeros_like(table)
         _add_to_calls(
-            reads.cpg,
-            reads.begin,
-            reads.length,
-            reads.calls,
-            np.cumsum(is_head) - 1,
-            pull,
-            rows.matrix,
-            slopes,
+            reads.cpg, reads.begin, reads.length, reads.calls, self.row_of, pull, rows.matrix, counts
         )
-        slopes[~self.usable] = 0
-        slopes *= proportions
-        slopes += self.reference
-        slopes /= shares[1]
-        return float(value), ((pull @ rows.matrix)[None], slopes)
+        counts[self.ignored] = 0
+        counts *= proportions
+        counts += self.reference
+        return float(value), ((pull @ rows.matrix)[None], np.divide(counts, shares[1], out=counts))
+
+    def information(self, shares: Shares) -> np.ndarray:
+        rows = self._rows(np.log(shares[1]))
+        return information(rows.matrix, rows.weights / (rows.matrix @ shares[0][0]) ** 2)[None]
+
+    def _rows(self, table: np.ndarray) -> Likelihood:
+        table[self.ignored] = 0
+        logs = pattern_logs(self.reads, table)
+        if len(self.heads) < len(logs):
+            logs = np.add.reduceat(logs, self.heads, axis=0)
+        return Likelihood.from_logs(logs, self.reads.count[self.heads], self.reads.marker[self.heads])
 
 
 @vector_kernel
