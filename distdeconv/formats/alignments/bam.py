@@ -48,9 +48,13 @@ def records_near(path: UPath, signposts: np.ndarray, places: np.ndarray) -> Iter
     yield b"".join(batch)
 
 
+def _offsets_before(signposts: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return signposts[1, np.searchsorted(signposts[0], places, side="right") - 1]
+
+
 def _walk(stream: IO[bytes], source: str, signposts: np.ndarray, places: np.ndarray) -> Iterator[bytes]:
     """Jumps by the index, and stops by the records, which place the end far more finely."""
-    offsets = signposts[1, np.searchsorted(signposts[0], places[:, 0], side="right") - 1]
+    offsets = _offsets_before(signposts, places[:, 0])
     is_last = np.diff(offsets, append=-1) != 0
     blocks, reached = None, -1
     for offset, stop in zip(offsets[is_last].tolist(), places[is_last, 1].tolist(), strict=True):
@@ -73,21 +77,24 @@ def _sound_signposts(path: UPath, version: tuple[Any, ...]) -> np.ndarray | None
     for stem, ending in ((path, ".bai"), (path, ".csi"), (path.with_suffix(""), ".bai")):
         index = find_index(stem, (ending,))
         if index is not None and len(index.chunks):
-            if _fits(path, header, index):
-                return _signposts(index)
+            signposts = _signposts(index)
+            if _fits(path, header, index, signposts):
+                return signposts
             is_stale = True
     if is_stale:
         log.warning("%s: its index does not fit it, so all of it is read. Run samtools index.", shown(path))
     return None
 
 
-def _fits(path: UPath, header: Header, index: BinningIndex) -> bool:
+def _fits(path: UPath, header: Header, index: BinningIndex, signposts: np.ndarray) -> bool:
     chunks = index.chunks[np.argsort(index.chunks[:, 3])]
-    if (np.diff(chunks[:, 0]) < 0).any() or chunks[0, 3] < 0:
+    latest_starts = _offsets_before(signposts, (chunks[:, 0] << 32) + chunks[:, 1])
+    if (np.diff(chunks[:, 0]) < 0).any() or (latest_starts > chunks[:, 3]).any():
         return False
     with open_bytes(path) as stream:
         try:
-            if index.last_offset // bgzf.MAX_BLOCK_BYTES > stream.seek(0, 2) - len(bgzf.EOF_BLOCK):
+            end = (stream.seek(0, 2) - len(bgzf.EOF_BLOCK)) * bgzf.MAX_BLOCK_BYTES
+            if not 0 <= chunks[0, 3] <= chunks[-1, 3] < signposts[1, -1] == index.last_offset <= end:
                 return False
             if _record_at(stream, index.last_offset) not in (None, (-1, -1)):
                 return False

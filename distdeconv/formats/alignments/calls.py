@@ -29,6 +29,7 @@ from distdeconv.formats.alignments.records import (
     C,
     G,
     Layout,
+    N,
     T,
     base_at,
     byte,
@@ -164,7 +165,7 @@ def _call_site(
     """The call, and what the read shows of the CpG. With tags, `strand` is what `score_bases` returned."""
     c = (base_at(data, layout.sequence, c_at) or C) if c_at != ABSENT else ABSENT  # 0 is `=`
     g = (base_at(data, layout.sequence, g_at) or G) if g_at != ABSENT else ABSENT
-    shown = 0 if c == ABSENT or g == ABSENT else NOT_CPG
+    shown = 0 if min(c, g) == ABSENT or max(c, g) == N else NOT_CPG
     if rules.chemistry == TAGGED:
         call, in_cpg = UNOBSERVED, c == C and g == G
         if c == C and _is_clear(data, layout, alignment, c_at, position, rules):
@@ -204,7 +205,7 @@ def call_records(
 ) -> tuple[int, int]:
     """Appends to `reads` from the whole records of `data[at:]`; returns where it stopped, and why.
 
-    `evidence` keeps the last look at each site, modulo its size, so that deep sites weigh no more than others.
+    `evidence` keeps the last look at each site, modulo its size, so that depth gives a site no weight.
     """
     rows, calls, used = reads
     site = 0

@@ -1,4 +1,4 @@
-"""How a file's reads show methylation: decided from its first records, and checked against all that follow."""
+"""How a file's reads show methylation: decided from its first records, and checked against all others."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,8 +7,7 @@ import numpy as np
 
 from distdeconv.accelerate import inline, kernel
 from distdeconv.errors import InputError
-from distdeconv.formats.alignments import records
-from distdeconv.formats.alignments.calls import BISULFITE, CONVERTED, INVERTED, NOT_CPG, RETAINED, TAGGED
+from distdeconv.formats.alignments import calls, records
 from distdeconv.formats.alignments.records import (
     ABSENT,
     BOTTOM,
@@ -19,12 +18,15 @@ from distdeconv.formats.alignments.records import (
     find_tags,
     flag_of,
     layout_of,
+    place_of,
     strand_of_flag,
 )
 
-_ENOUGH_READS = 1000
-_MOST_SURVEY_BYTES = 2**26
+_ENOUGH_READS, _ENOUGH_CYTOSINES, _MOST_SURVEY_BYTES = 2000, 100_000, 2**25
+_WINDOW_BASES, _READS_PER_WINDOW = 100, 20  # so that the composition of one deep locus cannot decide
 _FEWEST_CYTOSINES = 20
+_MOST_RETAINED_IF_CONVERTED, _LEAST_RETAINED_IF_NOT = 0.35, 0.7
+
 _FEWEST_SITES_FOR_BUILD = 20
 _FEWEST_SITES_OF_A_PART = 200
 _LEAST_CPG_SHARE = 0.4  # over 0.9 with the right genome; by chance, 0.1
@@ -40,52 +42,64 @@ class Survey(NamedTuple):
     own_c: int  # Cs outside CpGs on the strand that the tag or the flag names
     opposite_c: int
     n_telling: int  # reads with enough such Cs to judge
-    n_depleted: int  # of those, the reads in which one strand has lost them
+    n_top_depleted: int  # of those, the reads in which one strand has lost them
+    n_bottom_depleted: int
     n_against_flag: int  # of those, the untagged reads in which it is not the strand that the flag names
+
+    @property
+    def n_depleted(self) -> int:
+        return self.n_top_depleted + self.n_bottom_depleted
 
     @property
     def is_directional(self) -> bool:
         return self.n_against_flag <= 0.05 * self.n_depleted
 
+    @property
+    def retained(self) -> float:
+        return self.own_c / max(self.opposite_c, 1)
+
+    @property
+    def is_converted(self) -> bool | None:
+        """Whether Cs outside CpGs are converted; None if the reads leave it open."""
+        if self.own_c + self.opposite_c < _FEWEST_CYTOSINES:
+            return None
+        if self.retained < _MOST_RETAINED_IF_CONVERTED:
+            return True
+        if 2 * self.n_depleted > self.n_telling:
+            # A library that is not directional loses Cs on either strand; a skewed locus lacks them on one.
+            return True if min(self.n_top_depleted, self.n_bottom_depleted) > 0.1 * self.n_depleted else None
+        return False if _LEAST_RETAINED_IF_NOT < self.retained < 1 / _LEAST_RETAINED_IF_NOT else None
+
     def chemistry(self, stated: str, source: str) -> int:
         """The reads decide where they can; what the user states settles only what they leave open."""
-        is_telling = self.own_c + self.opposite_c >= _FEWEST_CYTOSINES
-        retained = self.own_c / max(self.opposite_c, 1)
-        is_converted = is_telling and (retained < 0.35 or self.n_depleted > max(0.6 * self.n_telling, 2))
-        is_unconverted = is_telling and not is_converted and retained > 0.7
-        # A few long reads can be this skewed by nature, but not many, and not this far.
-        has_tags = self.n_with_modifications and not (self.opposite_c > 200 and retained < 0.1)
-        if stated == "tags" or (stated == "auto" and has_tags):
+        # Tags on converted reads can list only the Cs that are left, which are the methylated ones.
+        is_surely_converted = self.opposite_c > 10 * _FEWEST_CYTOSINES and self.retained < 0.1
+        if stated == "tags" or (stated == "auto" and self.n_with_modifications and not is_surely_converted):
             if self.n_reads and not self.n_with_modifications:
                 raise InputError(f"{source} has no MM tags. Leave out --chemistry.")
-            return TAGGED
-        if (stated == "bisulfite" and is_unconverted) or (stated == "inverted" and is_converted):
-            state = "converted" if is_converted else "not converted"
+            return calls.TAGGED
+        found = {True: "bisulfite", False: "inverted", None: stated}[self.is_converted]
+        if stated not in ("auto", found):
+            state = "converted" if self.is_converted else "not converted"
             raise InputError(
                 f"{source} is not {stated} data: its Cs outside CpGs are {state}. Leave out --chemistry."
             )
-        if stated == "inverted" or is_unconverted:
-            return INVERTED
-        if stated == "bisulfite" or is_converted or (not is_telling and self.n_with_strand == self.n_reads):
-            return BISULFITE
-        evidence = (
-            f"{1 - retained:.0%} of its Cs outside CpGs are converted"
-            if is_telling
-            else "it has too few reads"
-        )
-        raise InputError(
-            f"{source}: cannot tell bisulfite or EM-seq from TAPS or 5-base, as {evidence}. Give --chemistry."
-        )
+        if found == "auto" and not (self.n_with_strand == self.n_reads and self.own_c <= 1):
+            raise InputError(
+                f"{source}: cannot tell bisulfite or EM-seq from TAPS or 5-base, as its first reads keep "
+                f"{self.own_c:,} of about {self.opposite_c:,} Cs outside CpGs. Give --chemistry."
+            )
+        return calls.INVERTED if found == "inverted" else calls.BISULFITE
 
 
 def survey(batches: Iterable[bytes]) -> Survey:
-    counts, n_bytes = np.zeros(len(Survey._fields), np.int64), 0
+    counts, window, n_bytes = np.zeros(len(Survey._fields), np.int64), np.zeros(2, np.int64), 0
     for data in batches:
-        _survey(np.frombuffer(data, np.uint8), counts)
+        _survey(np.frombuffer(data, np.uint8), window, counts)
         found, n_bytes = Survey(*counts.tolist()), n_bytes + len(data)
         if (
             found.n_telling >= _ENOUGH_READS
-            or found.opposite_c > 50 * _ENOUGH_READS
+            or found.opposite_c > _ENOUGH_CYTOSINES
             or n_bytes > _MOST_SURVEY_BYTES
         ):
             break
@@ -97,32 +111,30 @@ class Evidence:
 
     def __init__(self) -> None:
         self.latest = np.zeros(2**12, np.uint8)
-        self._totals = np.zeros(5, np.int64)
+        self._totals = np.zeros(calls.SOME_CPG + 1, np.int64)
 
     def collect(self) -> None:
-        self._totals += np.bincount(self.latest, minlength=5)
+        self._totals += np.bincount(self.latest, minlength=len(self._totals))
         self._totals[0] = self.latest[:] = 0
 
     def against_build(self) -> str | None:
         n_sites = self._totals.sum()
-        if (
-            n_sites < _FEWEST_SITES_FOR_BUILD
-            or (share := 1 - self._totals[NOT_CPG] / n_sites) >= _LEAST_CPG_SHARE
-        ):
+        share = 1 - self._totals[calls.NOT_CPG] / max(n_sites, 1)
+        if n_sites < _FEWEST_SITES_FOR_BUILD or share >= _LEAST_CPG_SHARE:
             return None
         return f"its reads have a CpG at only {share:.0%} of the places where they should"
 
     def check_converted(self, source: str, is_whole: bool) -> None:
         """Plain DNA looks like inverted chemistry, and would read as wholly unmethylated."""
-        converted, n_sites = self._totals[CONVERTED], self._totals[[CONVERTED, RETAINED]].sum()
-        if (
-            n_sites >= (1 if is_whole else _FEWEST_SITES_OF_A_PART)
-            and converted < _LEAST_CONVERTED_SHARE * n_sites
+        n_converted = self._totals[calls.CONVERTED]
+        n_sites = n_converted + self._totals[calls.RETAINED]
+        if n_converted < _LEAST_CONVERTED_SHARE * n_sites and (
+            is_whole or n_sites >= _FEWEST_SITES_OF_A_PART
         ):
             raise InputError(
-                f"{source} shows no methylation: its Cs are not converted, in CpGs or outside them, and it has no "
-                "MM tags. If the aligner dropped the tags, align again; for unmethylated DNA in TAPS or 5-base, "
-                "give --chemistry inverted."
+                f"{source} shows no methylation: its Cs are not converted, in CpGs or outside them, and it "
+                "has no MM tags. If the aligner dropped the tags, align again; for unmethylated DNA in TAPS "
+                "or 5-base, give --chemistry inverted."
             )
 
 
@@ -131,30 +143,37 @@ def _is_telomere(data: np.ndarray, layout: Layout) -> bool:
     """Sorted files open with TTAGGG repeats, which have Cs on one strand alone, as if converted."""
     n_repeated = 0
     for at in range(layout.sequence + 3, layout.qualities):
-        n_repeated += byte(data, at) == byte(data, at - 3)
-    return 4 * n_repeated > 1.4 * layout.length
+        n_repeated += 2 * (byte(data, at) == byte(data, at - 3))
+    return n_repeated > 0.7 * layout.length
 
 
 @kernel
-def _survey(data: np.ndarray, counts: np.ndarray) -> None:
+def _survey(data: np.ndarray, window: np.ndarray, counts: np.ndarray) -> None:
+    """`window` holds the latest stretch of the genome, and the number of reads that started in it."""
     at = 0
     while at < len(data):
-        layout, flag = layout_of(data, at), flag_of(data, at)
+        layout, flag, stretch = layout_of(data, at), flag_of(data, at), place_of(data, at) // _WINDOW_BASES
         at = layout.end
         if flag & (records.UNMAPPED | records.SECONDARY | records.SUPPLEMENTARY) or layout.tags > layout.end:
             continue
+        window[0], window[1] = stretch, window[1] * (stretch == window[0]) + 1
+        if window[1] > _READS_PER_WINDOW:
+            continue
         tags = find_tags(data, layout)
-        has_strand = tags.strand in (TOP, BOTTOM)
-        own, opposite = (0, 0) if _is_telomere(data, layout) else cytosines(data, layout)
-        if (tags.strand if has_strand else strand_of_flag(flag)) == BOTTOM:
-            own, opposite = opposite, own
-        is_telling = max(own, opposite) >= 5
-        is_depleted = is_telling and 5 * min(own, opposite) <= max(own, opposite)
+        has_strand = tags.strand == TOP or tags.strand == BOTTOM
+        top, bottom = (0, 0) if _is_telomere(data, layout) else cytosines(data, layout)
+        is_top = (tags.strand if has_strand else strand_of_flag(flag)) == TOP
+        is_telling = max(top, bottom) >= 5
+        top_is_depleted, bottom_is_depleted = (
+            is_telling and 5 * top <= bottom,
+            is_telling and 5 * bottom <= top,
+        )
         counts[0] += 1
         counts[1] += tags.mm != ABSENT
         counts[2] += has_strand
-        counts[3] += own
-        counts[4] += opposite
+        counts[3] += top if is_top else bottom
+        counts[4] += bottom if is_top else top
         counts[5] += is_telling
-        counts[6] += is_depleted
-        counts[7] += is_depleted and own > opposite and not has_strand
+        counts[6] += top_is_depleted
+        counts[7] += bottom_is_depleted
+        counts[8] += not has_strand and (bottom_is_depleted if is_top else top_is_depleted)

@@ -92,7 +92,7 @@ def _failure(source: str, genome: UPath | None, messages: str) -> InputError:
     if "Unable to fetch reference" in messages:
         place = messages.partition("Unable to fetch reference")[2].split()[0]
         return InputError(
-            f"{source} needs the FASTA that it was compressed against, to decode {place}. Give it as --genome."
+            f"{source} needs the FASTA that it was compressed against, for {place}. Give it as --genome."
         )
     causes = [line.partition("] ")[2] or line for line in messages.splitlines() if line]
     return InputError(f"{source} is damaged or truncated: {'; '.join(causes[:2]) or 'htslib stopped'}.")
@@ -102,7 +102,7 @@ def _failure(source: str, genome: UPath | None, messages: str) -> InputError:
 def _indexed_fasta(
     genome: UPath, version: tuple[Any, ...]
 ) -> tuple[str | None, TemporaryDirectory[str] | None]:
-    """A local path with a sound `.fai`, and the folder to keep alive. Nothing is written beside the genome."""
+    """A local path with a sound `.fai`, and its folder, to keep alive. None is written beside `genome`."""
     if not next(inflated(genome), b"").lstrip().startswith(b">"):
         return None, None
     with open_bytes(genome) as stream:
@@ -123,7 +123,7 @@ def _indexed_fasta(
 
 
 def _has_sound_fai(fasta: IO[bytes], fai: Path) -> bool:
-    """Whether each contig's title and first line are where the index says, and nothing else is in the file."""
+    """Whether each contig's title and first line are where the index says, and the file holds no more."""
     try:
         fasta.seek(0)
         for line in fai.read_bytes().splitlines():

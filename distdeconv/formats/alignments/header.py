@@ -13,7 +13,7 @@ from distdeconv.formats.alignments.calls import OWN_START, OWN_STOP, SITE_START,
 from distdeconv.formats.alignments.mates import MAX_MATE_DISTANCE
 from distdeconv.formats.alignments.records import UNPLACED
 from distdeconv.formats.query import Query
-from distdeconv.genome.builds import build_name, check_lengths
+from distdeconv.genome.builds import build_name, check_lengths, no_shared_contig
 from distdeconv.genome.index import CpGIndex, contig_key, is_autosome
 
 MAX_HEADER_BYTES = 2**28
@@ -81,7 +81,7 @@ def wanted_places(table: np.ndarray, query: Query) -> np.ndarray | None:
     """Ascending (start, stop) places that every wanted record overlaps, or None if all are wanted."""
     sites = query.sites
     assert sites.positions is not None
-    if query.span is None and not is_whole_genome(sites):
+    if query.is_at_markers:
         rows = np.flatnonzero(table[:, SITE_STOP] > table[:, SITE_START])
         places = [(row << 32) + sites.positions[slice(*table[row, :2])].astype(np.int64) for row in rows]
         return np.concatenate([np.zeros(0, np.int64), *places])[:, None] + np.array([0, 2])  # type: ignore[no-any-return]
@@ -93,20 +93,11 @@ def wanted_places(table: np.ndarray, query: Query) -> np.ndarray | None:
     return np.vstack([places, [UNPLACED, UNPLACED + 1]]) if table[-1, OWN_STOP] > 0 else places
 
 
-def is_whole_genome(sites: CpGIndex) -> bool:
-    """Whether no CpG between the sites is left out, as those between an atlas's markers are."""
-    return isinstance(sites.numbers, range)
-
-
 def _match(header: Header, sites: CpGIndex, source: str) -> dict[int, tuple[int, int]]:
     """For each contig that the sites know: its place among theirs, and the bases of it that they cover."""
     places = {row: at for row, name in enumerate(header.names) if (at := sites.find_contig(name)) >= 0}
     if not places:
-        ours = ", ".join(contig.name for contig in sites.contigs[:3])
-        raise InputError(
-            f"{source} has no contig in common with {sites.origin}: it has {', '.join(header.names[:3])}, "
-            f"not {ours}. Use files made with one genome."
-        )
+        raise no_shared_contig(source, header.names, sites)
     matched, compared = {}, {}
     may_be_partial = build_name(sites.contigs) is None
     for row, at in places.items():

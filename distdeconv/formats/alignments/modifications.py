@@ -3,7 +3,7 @@
 import numpy as np
 
 from distdeconv.accelerate import inline
-from distdeconv.formats.alignments.records import ABSENT, C, G, Layout, Tags, base_at, byte, uint32
+from distdeconv.formats.alignments.records import ABSENT, C, G, Layout, N, Tags, base_at, byte, uint32
 from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED
 
 CERTAIN = 512  # ML value v stands for v/256 to (v + 1)/256, whose middle is (2v + 1)/512
@@ -12,7 +12,8 @@ _LISTED = 2**20  # set in a score where 5mC was assessed
 _IMPLICIT = 4  # shifts the bit of a base in what `score_bases` returns
 
 _BASE_C, _BASE_G, _BASE_N, _PLUS, _MINUS, _COMMA, _SEMICOLON, _QUESTION, _DOT = b"CGN+-,;?."
-_CODE_M, _CODE_H, _CODE_ANY = b"mhC"
+_CODES_OF_M = tuple(b"mCZ")  # C is any modification; Z and Y are from early nanopore basecallers
+_CODES_OF_H = tuple(b"hY")
 _CHEBI_M, _CHEBI_H = 27551, 76792
 
 
@@ -39,7 +40,7 @@ def score_bases(
         on_cytosine = letter == _BASE_N or letter == (_BASE_C if sign == _PLUS else _BASE_G)
         is_wanted = on_cytosine and (m_code != ABSENT or h_code != ABSENT)
         base = C if (sign == _PLUS) != is_reverse else G
-        counted = 15 if letter == _BASE_N else base
+        counted = N if letter == _BASE_N else base
         if is_wanted and counted != listed_base:
             listed_base, n_listed = counted, _list_bases(data, layout, counted, scratch)
         if is_wanted and m_code != ABSENT:
@@ -65,7 +66,7 @@ def score_bases(
 
 @inline
 def call_of_score(score: int, base: int, assessed: int, in_cpg: bool, least: int) -> int:
-    """Models for CpGs skip other Cs, so a base that is not listed is unmethylated only in a CpG of the read."""
+    """Models for CpGs skip other Cs, so a base not listed is unmethylated only in a CpG of the read."""
     if not (score & _LISTED or (in_cpg and assessed >> _IMPLICIT & base)):
         return UNOBSERVED
     score &= _LISTED - 1
@@ -89,9 +90,9 @@ def _read_codes(data: np.ndarray, at: int) -> tuple[int, int, int, int]:
         return end, 1, 0 if chebi == _CHEBI_M else ABSENT, 0 if chebi == _CHEBI_H else ABSENT
     m_code = h_code = ABSENT
     while 97 <= byte(data, end) | 32 <= 122:
-        if byte(data, end) in (_CODE_M, _CODE_ANY):
+        if byte(data, end) in _CODES_OF_M:
             m_code = end - at
-        elif byte(data, end) == _CODE_H:
+        elif byte(data, end) in _CODES_OF_H:
             h_code = end - at
         end += 1
     return end, end - at, m_code, h_code
@@ -112,5 +113,5 @@ def _list_bases(data: np.ndarray, layout: Layout, wanted: int, scratch: np.ndarr
     n_listed = 0
     for at in range(layout.length):
         scratch[1, np.uint64(n_listed)] = at
-        n_listed += (base_at(data, layout.sequence, at) == wanted) | (wanted == 15)
+        n_listed += (base_at(data, layout.sequence, at) == wanted) | (wanted == N)
     return n_listed

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -11,7 +12,7 @@ from upath import UPath
 from distdeconv.errors import InputError
 from distdeconv.formats.alignments import bam, calls
 from distdeconv.formats.alignments.chemistry import Evidence, Survey, survey
-from distdeconv.formats.alignments.header import Header, contig_table, is_whole_genome, wanted_places
+from distdeconv.formats.alignments.header import Header, contig_table, wanted_places
 from distdeconv.formats.alignments.mates import MAX_MATE_DISTANCE, Reads
 from distdeconv.formats.alignments.modifications import CERTAIN
 from distdeconv.formats.alignments.records import UNPLACED, name_of
@@ -24,15 +25,14 @@ from distdeconv.limits import MAX_CPG_NUMBER
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import identity, locate, shown
 
-_SMALL_FILE_BYTES = 2**24  # read whole in half a second
 _GLANCE_BYTES = 2**16
 _OFF_THE_SITES = ("no_cpg", "unknown_contig", "outside_genome")
 
 
 def extent(path: UPath) -> range | None:
-    """All CpG numbers, if the file is large and a part of it can be found without reading the rest."""
+    """All CpG numbers, if a part of the file can be found without reading the rest."""
     source = Source.at(path)
-    if identity(path)[1] < _SMALL_FILE_BYTES or source.kind == "sam":
+    if source.kind == "sam":
         return None
     if source.kind == "bam":
         has_parts = bam.find_signposts(path) is not None
@@ -44,9 +44,12 @@ def extent(path: UPath) -> range | None:
 
 def inspect(path: UPath, query: Query) -> None:
     """Raises what the header, the end marker and the first records reveal."""
+    if not query.sites.contigs:
+        _first_look(path, query.options)
+        return
     reading = _Reading(path, query)
     with reading.source.opened(_GLANCE_BYTES) as (_, batches):
-        for _ in reading.fragments(data for data, _ in zip(batches, range(4), strict=False)):
+        for _ in reading.fragments(islice(batches, 4)):
             pass
     reading.check_converted(is_whole=False)
 
@@ -57,7 +60,7 @@ def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
     reading.check_converted(is_whole=query.span in (None, (0, len(query.sites))))
     fates = dict(zip(calls.FATES, reading.counters.tolist(), strict=False))
     tally.seen += sum(fates.values())
-    not_refused = ("used",) if is_whole_genome(query.sites) else ("used", *_OFF_THE_SITES)
+    not_refused = ("used", *_OFF_THE_SITES) if query.is_at_markers else ("used",)
     tally.dropped.update({fate: count for fate, count in fates.items() if count and fate not in not_refused})
     tally.other_c += int(reading.counters[calls.OTHER_C])
     tally.other_c_converted += int(reading.counters[calls.OTHER_C_CONVERTED])
@@ -69,13 +72,12 @@ class _Reading:
     def __init__(self, path: UPath, query: Query) -> None:
         if query.sites.positions is None:
             raise InputError(
-                f"{shown(path)} places reads by position, and the positions of the CpGs are not known. Give --genome."
+                f"{shown(path)} places reads by position, and {query.sites.origin} has CpG numbers only. "
+                "Give --genome."
             )
         self.query, self.name = query, shown(path)
-        genome = locate(query.options.genome) if query.options.genome else None
-        self.source, self.header, found = _first_look(path, genome, tuple(identity(path)))
+        self.source, self.header, self.rules = _first_look(path, query.options)
         self.contigs = contig_table(self.header, query, self.name)
-        self.rules = _rules(self.header, found, query.options, self.name)
         self.counters = np.zeros(calls.N_COUNTERS, np.int64)
         self.evidence = Evidence()
 
@@ -124,19 +126,21 @@ class _Reading:
 
 
 @lru_cache(maxsize=16)
-def _first_look(path: UPath, genome: UPath | None, version: tuple[Any, ...]) -> tuple[Source, Header, Survey]:
+def _surveyed(path: UPath, genome: UPath | None, version: tuple[Any, ...]) -> tuple[Source, Header, Survey]:
     source = Source.at(path, genome)
     with source.opened(_GLANCE_BYTES) as (header, batches):
         return source, header, survey(batches)
 
 
-def _rules(header: Header, found: Survey, options: ReadOptions, source: str) -> calls.Rules:
+def _first_look(path: UPath, options: ReadOptions) -> tuple[Source, Header, calls.Rules]:
+    genome = locate(options.genome) if options.genome else None
+    source, header, found = _surveyed(path, genome, tuple(identity(path)))
     values = {
         **dict(options),
-        "chemistry": found.chemistry(options.chemistry, source),
+        "chemistry": found.chemistry(options.chemistry, shown(path)),
         "is_directional": found.is_directional,
         "is_sorted": header.is_sorted,
         "least_score": ceil(options.min_probability * CERTAIN),
         "counts_h": options.hydroxymethyl == "methylated",
     }
-    return calls.Rules(*(int(values[name]) for name in calls.Rules._fields))
+    return source, header, calls.Rules(*(int(values[name]) for name in calls.Rules._fields))

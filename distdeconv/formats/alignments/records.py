@@ -13,7 +13,7 @@ UNPLACED = 2**62  # the place of records that have no contig, which sort last
 
 PAIRED, PROPER, UNMAPPED, REVERSE, SECOND = 0x1, 0x2, 0x4, 0x10, 0x80
 SECONDARY, FAILED_QC, DUPLICATE, SUPPLEMENTARY = 0x100, 0x200, 0x400, 0x800
-SAME_AS_REFERENCE, A, C, G, T = 0, 1, 2, 4, 8
+A, C, G, T, N = 1, 2, 4, 8, 15
 TOP, BOTTOM, UNDECIDED, UNTAGGED = 0, 1, 2, 3
 ABSENT = -1
 

@@ -1,0 +1,89 @@
+"""Parts, markers and any order of records give what the whole sorted file gives."""
+
+import numpy as np
+import pytest
+
+from distdeconv.formats.alignments import mates, reader
+from distdeconv.genome.load import load_genome
+from distdeconv.paths import locate
+from tests.alignments.reading import only, read, read_parts, restricted
+from tests.alignments.writing import Genome, record, sequence_molecules, write_alignments
+
+KINDS = ("bai", "csi", "cram", "long")
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """A genome with more CpGs than a part's margins, and files whose header has it in another order."""
+    folder = tmp_path_factory.mktemp("library")
+    genome = Genome.random(4, chr1=1_500_000, chr2=600_000, chr3=40, chr4=200_000)
+    fasta = genome.write(folder / "genome.fa")
+    foreign = Genome({**genome.sequences, "decoy": "A" * 500})
+    lengths = {name: foreign.lengths[name] for name in ("chr2", "decoy", "chr4", "chr3", "chr1")}
+    strays = [
+        record("decoy", 0, "decoy", 5, "A" * 50),
+        record("placed", 4, "chr2", 70_000, "A" * 50),
+        *(record(f"nowhere{at}", 4, None, -1, "A" * 50) for at in range(3)),
+    ]
+    short, long = genome.molecules(5, 5000, 20), genome.molecules(6, 60, 2500)
+    pairs = sequence_molecules(genome, short) + strays
+    files = {
+        "bai": write_alignments(folder / "a.bam", lengths, pairs),
+        "csi": write_alignments(folder / "b.bam", lengths, pairs, index=".csi"),
+        "cram": write_alignments(folder / "c.cram", lengths, pairs, fasta=foreign.write(folder / "all.fa")),
+        "long": write_alignments(
+            folder / "d.bam", lengths, sequence_molecules(genome, long, "tags") + strays
+        ),
+    }
+    truth = {kind: long if kind == "long" else short for kind in KINDS}
+    return load_genome(fasta), files, truth, {"genome": folder / "all.fa"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_parts_add_up_to_the_whole(library, kind):
+    sites, files, truth, options = library
+    rows, tally = read(files[kind], sites, **options)
+    assert rows == truth[kind]
+    assert (tally.dropped["unmapped"], tally.dropped["unknown_contig"]) == (4, 1)
+    assert reader.extent(locate(files[kind])) is not None
+    inside = [first + len(pattern) // 2 for first, pattern, _ in rows[:: len(rows) // 5]]
+    edges = sorted({0, *inside, inside[2] + 1, *sites.bounds.tolist()})
+    in_parts, summed, overlapping = read_parts(files[kind], sites, edges, **options)
+    assert (in_parts, summed) == (rows, tally)
+    for start, stop, found in zip(edges, edges[1:], overlapping, strict=False):
+        assert found == [row for row in rows if row[0] < stop and row[0] + len(row[1]) > start]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("n_markers", [1, 4, 60, 2000])
+def test_markers_get_what_the_whole_has_there(library, kind, n_markers):
+    sites, files, truth, options = library
+    starts = np.random.default_rng(n_markers).integers(len(sites) - 40, size=n_markers)
+    chosen = np.unique(starts[:, None] + np.arange(40))
+    rows, tally = read(files[kind], only(sites, chosen), **options)
+    assert rows == restricted(truth[kind], chosen)
+    assert "no_cpg" not in tally.dropped
+    if n_markers < 5 and kind != "long":
+        assert tally.seen < n_markers * 1500  # of 10,000
+
+
+@pytest.mark.parametrize("order", ["sorted", "mates adjacent", "shuffled", "shuffled but called sorted"])
+def test_mates_meet_in_any_order(genome, sites, tmp_path, monkeypatch, order):
+    monkeypatch.setattr(mates, "_FIRST_ROWS", 16)
+    molecules = genome.molecules(7, 1500)
+    records = sequence_molecules(genome, molecules)
+    if "shuffled" in order:
+        np.random.default_rng(0).shuffle(records)
+    path = write_alignments(tmp_path / "a.sam", genome.lengths, records, sort=order == "sorted")
+    if "called" in order:
+        path.write_text(path.read_text().replace("SO:unsorted", "SO:coordinate"))
+    assert read(path, sites)[0] == molecules
+
+
+def test_distant_mates_stay_apart(genome, sites, tmp_path):
+    rows = [(0, "CT", 1), (3000, "TC", 1)]
+    records = [
+        {**each, "name": "pair", "flag": flag}
+        for each, flag in zip(sequence_molecules(genome, rows, paired=False), (99, 147), strict=True)
+    ]
+    assert read(write_alignments(tmp_path / "a.bam", genome.lengths, records), sites)[0] == rows
