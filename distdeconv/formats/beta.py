@@ -1,4 +1,4 @@
-"""wgbstools' beta and lbeta: for every CpG of the genome, its methylated calls and its depth, as bare numbers."""
+"""wgbstools' beta and lbeta: each CpG's methylated calls and depth, as bare numbers."""
 
 import io
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.streams import inflated
 from distdeconv.fragments import Fragments
 from distdeconv.genome.builds import check_total
-from distdeconv.paths import open_bytes, shown
+from distdeconv.paths import file_name, open_bytes, shown
 
 _BATCH_CPGS = 2**18
 
@@ -23,6 +23,8 @@ def extent(path: UPath) -> range | None:
 
 def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
     numbers = query.sites.numbers
+    if not query.sites.contigs:
+        raise InputError(f"{shown(path)} does not say which contig or genome its CpGs are of. Give --genome.")
     for number, rows in _rows(path, query):
         start, stop = query.sites.sites_from_number(np.array([number, number + len(rows)]))
         sites = np.arange(start, stop)
@@ -44,11 +46,12 @@ def _rows(path: UPath, query: Query) -> Iterator[tuple[int, np.ndarray]]:
     """Batches of (methylated, depth), each with its first CpG's number."""
     if query.sites.numbers is None:
         raise needs_numbers(shown(path), query.sites)
-    is_wide = "lbeta" in (query.options.format or "".join(path.suffixes[-2:])).lower()
+    name = file_name(path).lower()
+    is_wide = "lbeta" in (query.options.format or name[-len("lbeta.bgz") :]).lower()
     kind = np.dtype("<u2" if is_wide else "u1")
     row_bytes = 2 * kind.itemsize
     with open_bytes(path) as stream:
-        if path.suffix.lower() in (".gz", ".bgz"):
+        if name.endswith((".gz", ".bgz")):
             stream = io.BytesIO(b"".join(inflated(path)))
         size = stream.seek(0, 2)
         if not size or size % row_bytes:

@@ -1,6 +1,7 @@
 """BGZF: gzip in small independent blocks, which an index addresses by virtual offset (SAM spec, 4.1)."""
 
 import struct
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
@@ -12,6 +13,7 @@ EOF_BLOCK = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000
 HEADER_BYTES = 18
 MAX_BLOCK_BYTES = 2**16
 BLOCK_TEXT_BYTES = 0xFF00  # leaves room for text that does not compress
+_OPENING_BYTES = 768
 BATCH_BYTES = 2**21  # small enough that a parser finds it still in the CPU's cache
 
 
@@ -64,6 +66,21 @@ def inflate_ranges(stream: IO[bytes], source: str, ranges: Iterable[Sequence[int
                 batch, size = [], 0
     if size:
         yield b"".join(batch)
+
+
+def block_openings(stream: IO[bytes], offset: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    """The place and first few hundred bytes of each block from `offset` to `stop`, up to any damage."""
+    while offset < stop:
+        stream.seek(offset)
+        head = stream.read(_OPENING_BYTES)
+        if len(head) < HEADER_BYTES or not is_bgzf(head):
+            return
+        try:
+            text = zlib.decompressobj(-15).decompress(head[HEADER_BYTES:], _OPENING_BYTES)
+        except zlib.error:
+            return
+        yield offset, text
+        offset += struct.unpack_from("<H", head, 16)[0] + 1
 
 
 def ends_at(stream: IO[bytes], source: str, virtual_offset: int) -> bool:

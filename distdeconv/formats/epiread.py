@@ -11,7 +11,7 @@ from distdeconv.formats.mates import MAX_MATE_DISTANCE
 from distdeconv.formats.numbered import on_query
 from distdeconv.formats.positioned import Reading, open_as
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.records import NEXT_CPG, NO_MATE, Parser, Records, end_row, read_mate_key
+from distdeconv.formats.records import NEXT_CPG, NO_MATE, NO_POSITION, Parser, Records, end_row, read_mate_key
 from distdeconv.formats.scanning import (
     COMMA,
     DOT,
@@ -168,5 +168,5 @@ def _parse_calls(text: np.ndarray, at: int, first: int, out: Records) -> tuple[i
     if n_positions > 1 and n_positions != end - first:
         return at, first, 3
     for call in range(first + n_positions, end):
-        out.positions[call] = NEXT_CPG
+        out.positions[call] = NEXT_CPG if n_positions else NO_POSITION
     return at, end, 0

@@ -87,6 +87,6 @@ def _overlay(reads: Fragments, rows: np.ndarray, mate: np.ndarray, out: Fragment
 @inline
 def _agreed(one: int, other: int) -> int:
     """Mates that disagree leave the CpG unobserved."""
-    if one == UNOBSERVED or one == other:
-        return other
-    return one if other == UNOBSERVED else UNOBSERVED
+    if other == UNOBSERVED:
+        return one
+    return other if (one == UNOBSERVED) | (one == other) else UNOBSERVED

@@ -6,6 +6,7 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.accelerate import kernel
+from distdeconv.formats.mates import MAX_MATE_DISTANCE
 from distdeconv.formats.positioned import Reading, open_as
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.records import NEXT_CPG, NO_MATE, Parser, Records, end_row
@@ -43,7 +44,7 @@ def inspect(path: UPath, query: Query) -> None:
 
 def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
     file, layout = open_as(path, ("mhap",), "mHap: contig, start, end, pattern of 0 and 1, count and strand")
-    return Reading(file, layout, Parser(_parse_lines, 1, _PROBLEMS, 10), query, tally)
+    return Reading(file, layout, Parser(_parse_lines, 1, _PROBLEMS, 10, MAX_MATE_DISTANCE), query, tally)
 
 
 @kernel

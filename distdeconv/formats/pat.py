@@ -63,13 +63,24 @@ def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
 
 
 def inspect(path: UPath, query: Query) -> None:
-    """The first lines; and, since builds drift apart along the genome, some from all over an indexed file."""
+    check_numbers(shown(path), glance_at_numbers(path, query), query.sites)
+
+
+def glance_at_numbers(path: UPath, query: Query) -> tuple[Contig, ...]:
+    """The CpG numbers on each contig, as far as the first lines and the index show them."""
     file = _open(path, query)
-    texts = list(file.batches(head=True))
-    if query.sites.contigs and (index := tabix.sound_index(path, column=1)):
-        texts += _probed(file, index)
-    seen = merge_ranges(contig for _, contigs in _parse(file, texts, query) for contig in contigs)
-    check_numbers(shown(path), seen, query.sites)
+    seen = [contig for _, contigs in _parse(file, file.glance(), query) for contig in contigs]
+    index = None if file.is_tiny else tabix.sound_index(path, column=1)
+    return merge_ranges(seen + (_indexed_numbers(index) if index else []))
+
+
+def _indexed_numbers(index: BinningIndex) -> list[Contig]:
+    """From the end of each contig's first bin to the start of its last."""
+    low, high = np.full(len(index.names), MAX_CPG_NUMBER), np.zeros(len(index.names), np.int64)
+    np.minimum.at(low, index.chunks[:, 0], index.chunks[:, 2])
+    np.maximum.at(high, index.chunks[:, 0], index.chunks[:, 1] + 1)
+    contigs = map(Contig, index.names, repeat(0), low.tolist(), high.tolist())
+    return [contig for contig in contigs if contig.first_number < contig.end_number]
 
 
 def _open(path: UPath, query: Query) -> TextFile:
@@ -85,28 +96,26 @@ def _relevant_text(file: TextFile, query: Query) -> Iterator[np.ndarray]:
     numbers = query.sites.numbers
     assert numbers is not None
     is_whole = isinstance(numbers, range) and query.span in (None, (0, len(numbers)))
-    is_small = query.span is None and tabix.is_small(file.path)
+    is_small = query.span is None and file.size < tabix.SMALL_FILE_BYTES
     index = None if is_whole or is_small else tabix.sound_index(file.path, column=1)
     if index is None:
         return file.batches()
+    check_numbers(shown(file.path), _indexed_numbers(index), query.sites)
     if isinstance(numbers, range):
         start, stop = query.span or (0, len(numbers))
         end = MAX_CPG_NUMBER if stop == len(numbers) else numbers.start + stop
-        ranges = index.ranges(np.array([numbers.start + start - MAX_READ_CPGS - 1]), np.array([end]))
+        intervals = np.array([[numbers.start + start - MAX_READ_CPGS - 1, end]])
     else:
-        ranges = index.ranges(numbers - 1 - _lookback(file, index, query), numbers)
-    return file.batches(tabix.read_ranges(file.path, ranges))
+        intervals = tabix.intervals_around(numbers, 1 + _lookback(file, index, query), 0)
+    wanted = dict.fromkeys(range(len(index.names)), intervals)
+    return file.batches(tabix.text_near(file.path, index, 1, wanted, by_start=True))
 
 
 def _lookback(file: TextFile, index: BinningIndex, query: Query) -> int:
     """Looks at the reads in places all over the file to tell a long-read library from a short-read one."""
-    batches = _parse(file, _probed(file, index), query)
+    batches = _parse(file, file.batches(text for _, text in tabix.probe(file.path, index)), query)
     longest = max((reads.lengths.max(initial=0) for reads, _ in batches), default=MAX_READ_CPGS)
     return _SHORT_LOOKBACK if longest <= _LONGEST_SHORT_READ else MAX_READ_CPGS
-
-
-def _probed(file: TextFile, index: BinningIndex) -> list[np.ndarray]:
-    return list(file.batches(text for _, text in tabix.probe(file.path, index)))
 
 
 def _parse(

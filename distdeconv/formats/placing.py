@@ -7,12 +7,13 @@ import numpy as np
 from distdeconv.accelerate import kernel
 from distdeconv.formats.records import NEXT_CPG, Records
 from distdeconv.fragments import METHYLATED, UNOBSERVED, Fragments, first_at_least
-from distdeconv.genome.index import CpGIndex, contig_key
+from distdeconv.genome.index import MAX_POSITION, CpGIndex, contig_key
 from distdeconv.limits import MAX_READ_CPGS
 
 NOWHERE = -1
 _WIDEST_GAP = 10_000  # between CpGs; anything wider is a run of N
 _WIDEST_GUESSED_GAP = 100  # sites that have no numbers are taken for neighbours up to here
+_WIDEST_GAP_IN_SHORT_READ = 600  # past it, a list that may be partial has moved on to another region
 # Files that list every cytosine are mostly unmethylated calls outside CpGs, which say nothing of the build.
 _UNMETHYLATED_WEIGHT = 0.003
 
@@ -70,13 +71,16 @@ def find_sites(records: Records, grid: Grid, shift: int, is_on_c: bool) -> tuple
     return found, Evidence(*_find_sites(records, grid, shift, 1 if is_on_c else 2, found))
 
 
-def count_along(records: Records, found: np.ndarray, grid: Grid, shift: int) -> tuple[Records, np.ndarray]:
+def count_along(
+    records: Records, found: np.ndarray, grid: Grid, shift: int, is_partial: bool
+) -> tuple[Records, np.ndarray]:
     """Gives each `NEXT_CPG` its position, counting from an end of the read that was `found` on `grid`.
 
     Also tells the rows whose two ends were found, but not as many CpGs apart as they claim.
     """
     positions, is_misfit = records.positions.copy(), np.zeros(len(records.count), bool)
-    _count_along(records.offsets, records.contig, found, grid, shift, positions, is_misfit)
+    longest_step = _WIDEST_GAP_IN_SHORT_READ if is_partial else MAX_POSITION
+    _count_along(records.offsets, records.contig, found, grid, shift, longest_step, positions, is_misfit)
     return records._replace(positions=positions), is_misfit
 
 
@@ -132,13 +136,14 @@ def _count_along(
     found: np.ndarray,
     grid: Grid,
     shift: int,
+    longest_step: int,
     positions: np.ndarray,
     is_misfit: np.ndarray,
 ) -> None:
     has_gaps = len(grid.numbers) > 0
     for row in range(len(contigs)):
         start, last = offsets[row], offsets[row + 1] - 1
-        if last <= start or (positions[start + 1] != NEXT_CPG and last > start + 1):
+        if last <= start or positions[start + 1] != NEXT_CPG:
             continue
         anchor, step = (start, 1) if found[start] != NOWHERE else (last, -1)
         site = origin = found[anchor]
@@ -150,7 +155,7 @@ def _count_along(
         while grid.low[contigs[row]] <= site < grid.high[contigs[row]]:
             at = anchor + (grid.numbers[site] - grid.numbers[origin] if has_gaps else site - origin)
             is_off_list = (
-                site != origin and abs(grid.positions[site] - grid.positions[site - step]) > _WIDEST_GAP
+                site != origin and abs(grid.positions[site] - grid.positions[site - step]) > longest_step
             )
             if not start <= at <= last or is_off_list:
                 break

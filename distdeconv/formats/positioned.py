@@ -12,7 +12,7 @@ from distdeconv.formats.layouts import Layout, find_layout
 from distdeconv.formats.mates import Mates, join_mates
 from distdeconv.formats.placing import NOWHERE, Evidence, Grid, assemble, count_along, find_sites
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.records import NEXT_CPG, Parser, Records
+from distdeconv.formats.records import Parser, Records
 from distdeconv.formats.text import TextFile
 from distdeconv.fragments import Fragments
 from distdeconv.genome.builds import no_shared_contig, wrong_build
@@ -26,7 +26,6 @@ _SHIFTS = (0, -1, 1)  # tools disagree on whether positions count from 0 or from
 _LEAST_CALLS = 8  # to judge a whole file by
 _AMPLE_CALLS = 500  # to judge it by before its end
 _MOST_HELD_BATCHES = 8
-_LONGEST_SHORT_READ = 300  # bases
 
 
 def open_as(path: UPath, formats: tuple[str, ...], expected: str) -> tuple[TextFile, Layout]:
@@ -50,22 +49,30 @@ class Reading:
     _contigs: dict[str, int] = field(default_factory=dict)
 
     def read(self) -> Iterator[Fragments]:
-        sites = self.query.sites
-        if sites.positions is None:
-            raise InputError(
-                f"{self._source} names CpGs by position, and {sites.origin} by number only. Give --genome."
-            )
+        self._require_positions()
         yield from join_mates(map(self._place, self._calibrated(self._parsed(self._relevant_text()))))
-        self._check_build(_LEAST_CALLS)
-        if self._contigs and max(self._contigs.values()) < 0:
-            raise no_shared_contig(self._source, list(self._contigs), sites)
+        self._conclude()
 
     def inspect(self) -> None:
-        batches = list(self._parsed(self.file.batches(head=True)))
-        if self.query.sites.positions is not None:
+        batches = list(self._parsed(self.file.glance()))
+        if self.query.sites.contigs:
+            self._require_positions()
             for batch in self._calibrated(batches):
                 self._place(batch)
-            self._check_build(_LEAST_CALLS if tabix.is_small(self.file.path) else _AMPLE_CALLS)
+            if self.file.is_tiny:
+                self._conclude()
+
+    def _require_positions(self) -> None:
+        if self.query.sites.positions is None:
+            raise InputError(
+                f"{self._source} names CpGs by position, and {self.query.sites.origin} by number only. "
+                "Give --genome."
+            )
+
+    def _conclude(self) -> None:
+        self._check_build(_LEAST_CALLS)
+        if self._contigs and max(self._contigs.values()) < 0:
+            raise no_shared_contig(self._source, list(self._contigs), self.query.sites)
 
     @property
     def _source(self) -> str:
@@ -76,21 +83,26 @@ class Reading:
 
     def _relevant_text(self) -> Iterator[np.ndarray]:
         path, sites = self.file.path, self.query.sites
-        is_whole = isinstance(sites.numbers, range) or tabix.is_small(path)
+        is_whole = not self.query.is_at_markers or self.file.size < tabix.SMALL_FILE_BYTES
         index = None if is_whole else tabix.sound_index(path, self.layout.position)
         if index is None:
             return self.file.batches()
         self._contigs = {name: sites.find_contig(name) for name in index.names}
-        return self.file.batches(
-            tabix.read_ranges(path, tabix.ranges_around(index, sites, self.parser.reach))
-        )
+        assert sites.positions is not None
+        positions, reach = np.split(sites.positions.astype(np.int64), sites.bounds[1:]), self.parser.reach
+        wanted = {
+            number: tabix.intervals_around(positions[self._contigs[name]], reach, reach)
+            for number, name in enumerate(index.names)
+            if self._contigs[name] >= 0
+        }
+        return self.file.batches(tabix.text_near(path, index, self.layout.position, wanted))
 
     def _calibrated(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """The same batches, of which those near sites wait until they have shown where positions count from."""
+        """The same batches; those near sites wait until it is clear where positions count from."""
         batches, held = iter(batches), []
         trials = dict.fromkeys(_SHIFTS, Evidence())
         for names, records in batches:
-            grid, is_near = Grid.of(self.query.sites, names), False
+            grid, is_near = Grid.of(self.query.sites, names), records.counts_cpgs
             for shift in _SHIFTS:
                 found, evidence = find_sites(records, grid, shift, self.parser.is_on_c)
                 trials[shift] = trials[shift].plus(evidence)
@@ -119,13 +131,13 @@ class Reading:
         self._evidence = self._evidence.plus(evidence)
         self._check_build(_AMPLE_CALLS)
         self.tally.seen += int(count.sum())
-        if records.positions.min(initial=0) == NEXT_CPG:
-            records = self._counted(names, records, grid)
+        if records.counts_cpgs:
+            records = self._counted(names, records)
             found, _ = find_sites(records, grid, self._shift, self.parser.is_on_c)
         reads, lengths = assemble(records, found)
         if reads.n_rows < len(lengths):
             self._drop("too_long", records.count[lengths < 0])
-            if isinstance(sites.numbers, range):
+            if not self.query.is_at_markers:
                 is_known = np.array([self._contigs[name] >= 0 for name in names])[records.contig]
                 self._drop("unknown_contig", records.count[~is_known])
                 self._drop("no_cpg", records.count[is_known & (lengths == 0)])
@@ -136,24 +148,27 @@ class Reading:
         places = (grid.low[records.contig[kept]] << 32) + sites.positions[reads.first]
         return Mates(reads, records.mate_key[kept], places)
 
-    def _counted(self, names: list[str], records: Records, own: Grid) -> Records:
+    def _counted(self, names: list[str], records: Records) -> Records:
         """With the positions that the file leaves to be counted, and with no copies of rows that defy it."""
-        grid = Grid.of(self._all_cpgs(), names)
+        cpgs = self._all_cpgs()
+        grid = Grid.of(cpgs, names)
         found, _ = find_sites(records, grid, self._shift, self.parser.is_on_c)
-        counted, is_misfit = count_along(records, found, grid, self._shift)
+        counted, is_misfit = count_along(records, found, grid, self._shift, cpgs.numbers is None)
         self._drop("pattern_misfit", records.count[is_misfit])
         return counted._replace(count=np.where(is_misfit, 0, records.count))
 
     def _all_cpgs(self) -> CpGIndex:
         sites, genome = self.query.sites, self.query.options.genome
-        if genome is not None and not isinstance(sites.numbers, range):
+        if not self.query.is_at_markers:
+            return sites
+        if genome is not None:
             return load_genome(genome)
-        if sites.numbers is None:
+        if sites.lead_in is None or sites.numbers is None:
             raise InputError(
-                f"{self._source} gives a position for only the ends of each read, and {sites.origin} does "
-                "not tell which CpGs follow. Give --genome."
+                f"{self._source} counts CpGs from each read's start, and {sites.origin} does not know "
+                "those around its markers. Give --genome."
             )
-        return sites
+        return sites.with_lead_in
 
     def _drop(self, reason: str, counts: np.ndarray) -> None:
         if total := int(counts.sum()):

@@ -23,6 +23,11 @@ class Query:
     options: ReadOptions = field(default_factory=ReadOptions)
     span: tuple[int, int] | None = None
 
+    @property
+    def is_at_markers(self) -> bool:
+        """Whether the sites are scattered, so that a read which touches none is unwanted, not dropped."""
+        return self.span is None and not isinstance(self.sites.numbers, range)
+
 
 @dataclass
 class Tally:

@@ -11,6 +11,7 @@ from distdeconv.formats.scanning import field_hash, number_field, skip_blanks
 from distdeconv.formats.text import TextFile
 
 NEXT_CPG = -(2**40)  # the position of a call that the file places only by counting CpGs
+NO_POSITION = NEXT_CPG + 1
 NO_MATE = 0
 
 
@@ -23,6 +24,10 @@ class Records(NamedTuple):
     calls: np.ndarray  # uint8
     count: np.ndarray  # type: ignore[assignment]  # int64
     mate_key: np.ndarray  # int64: `NO_MATE`, or a value that differs from the mate's in its lowest bit only
+
+    @property
+    def counts_cpgs(self) -> bool:
+        return bool(self.positions.min(initial=0) == NEXT_CPG)
 
 
 class Parser(NamedTuple):

@@ -17,6 +17,7 @@ from distdeconv.formats.text import TextFile
 from distdeconv.fragments import Fragments
 from distdeconv.genome.mask import blank_masked
 from distdeconv.options.reading import ReadOptions
+from distdeconv.paths import file_name
 
 
 class Reader(Protocol):
@@ -114,7 +115,7 @@ def _by_content(path: UPath) -> Format | None:
 
 
 def _unzipped_name(path: UPath) -> str:
-    return re.sub(r"\.b?gz$", "", path.name, flags=re.IGNORECASE)
+    return re.sub(r"\.b?gz$", "", file_name(path), flags=re.IGNORECASE)
 
 
 def sample_name(path: UPath) -> str:

@@ -1,6 +1,9 @@
 """The parts of a bgzipped text file that hold some sites, through a tabix index that fits the file."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, pairwise
+from typing import IO
 
 import numpy as np
 from upath import UPath
@@ -8,22 +11,17 @@ from upath import UPath
 from distdeconv.errors import InputError
 from distdeconv.formats import bgzf
 from distdeconv.formats.binning import BinningIndex, find_index
-from distdeconv.genome.index import CpGIndex
 from distdeconv.paths import open_bytes, shown
 
 SMALL_FILE_BYTES = 2**21  # read whole in a tenth of a second
 _PROBES = 8
-
-
-def is_small(path: UPath) -> bool:
-    with open_bytes(path) as stream:
-        return stream.seek(0, 2) < SMALL_FILE_BYTES
+_BEYOND = 2**62
 
 
 def sound_index(path: UPath, column: int) -> BinningIndex | None:
     """The index by `column`, unless it was made for other contents. Clocks cannot tell: copies reset them."""
     index = find_index(path, (".csi", ".tbi"))
-    if index is None or not len(index.chunks):
+    if index is None or not len(index.chunks) or index.chunks[:, 0].max() >= len(index.names):
         return None
     try:
         with open_bytes(path) as stream:
@@ -53,21 +51,64 @@ def probe(path: UPath, index: BinningIndex) -> Iterator[tuple[np.ndarray, bytes]
             yield chunk, text
 
 
-def ranges_around(index: BinningIndex, sites: CpGIndex, reach: int) -> np.ndarray:
-    """The virtual offsets of all records within `reach` bases of a site."""
-    assert sites.positions is not None
-    found = [np.zeros((0, 2), np.int64)]
-    for number, name in enumerate(index.names):
-        if (contig := sites.find_contig(name)) >= 0:
-            positions = sites.positions[sites.bounds[contig] : sites.bounds[contig + 1]].astype(np.int64)
-            if len(positions):
-                opens = np.append(True, np.diff(positions) > 2 * reach)
-                starts, ends = positions[opens] - reach, positions[np.roll(opens, -1)] + reach
-                found.append(index.ranges(starts, ends, number))
-    ranges = np.concatenate(found)
-    return ranges[np.argsort(ranges[:, 0])]
+def intervals_around(coordinates: np.ndarray, before: int, after: int) -> np.ndarray:
+    """Disjoint (start, end) rows that cover ascending coordinates and their surroundings."""
+    opens = np.diff(coordinates, prepend=-(2**40)) > before + after
+    return np.column_stack([coordinates[opens] - before, coordinates[np.roll(opens, -1)] + after])
 
 
-def read_ranges(path: UPath, ranges: np.ndarray) -> Iterator[bytes]:
+def text_near(
+    path: UPath, index: BinningIndex, column: int, wanted: Mapping[int, np.ndarray], by_start: bool = False
+) -> Iterator[bytes]:
+    """Lines among which are all that overlap the `wanted` intervals of each of the index's contigs.
+
+    With `by_start`, only those that start in an interval are needed.
+    """
     with open_bytes(path) as stream:
-        yield from bgzf.inflate_ranges(stream, shown(path), ranges.tolist())
+        ranges = (
+            each
+            for contig, intervals in wanted.items()
+            if len(intervals)
+            for each in _joined(_narrowed(stream, index, column, contig, intervals, by_start))
+        )
+        yield from bgzf.inflate_ranges(stream, shown(path), ranges)
+
+
+def _narrowed(
+    stream: IO[bytes], index: BinningIndex, column: int, contig: int, intervals: np.ndarray, by_start: bool
+) -> Iterator[tuple[int, int]]:
+    """htslib's bins span megabytes of a sparse file; the first line of each block tells much more."""
+    starts, ends = intervals.T.tolist()
+    signposts = index.signposts[index.signposts[:, 0] == contig]
+    signposts = signposts[np.argsort(signposts[:, 1])]
+    earliest = np.append(0, signposts[:, 2])[np.searchsorted(signposts[:, 1], starts, side="right")]
+    offsets = np.minimum.accumulate(earliest[::-1])[::-1].tolist()
+    for start, stop in index.ranges(intervals[:, 0], intervals[:, 1], contig).tolist():
+        cuts = chain([(start, 0)], _first_lines(stream, column, start, stop), [(stop, _BEYOND)])
+        for (begin, lowest), (end, highest) in pairwise(cuts):
+            at = bisect_left(ends, lowest)
+            if at < len(ends) and (starts[at] <= highest if by_start else offsets[at] < end):
+                yield begin, end
+
+
+def _first_lines(stream: IO[bytes], column: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """The virtual offset and coordinate of a line near the start of each block between two offsets."""
+    first = start // bgzf.MAX_BLOCK_BYTES
+    for block, text in bgzf.block_openings(stream, first, stop // bgzf.MAX_BLOCK_BYTES):
+        rest, _, line = text.partition(b"\n")
+        fields = line.partition(b"\n")[0].split(None, column + 1)
+        if block > first and len(fields) > column + 1 and (number := fields[column].split(b",")[0]).isdigit():
+            yield block * bgzf.MAX_BLOCK_BYTES + len(rest) + 1, int(number)
+
+
+def _joined(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Ranges that meet in a block become one, so that it is inflated once."""
+    start = stop = -1
+    for begin, end in ranges:
+        if begin // bgzf.MAX_BLOCK_BYTES > stop // bgzf.MAX_BLOCK_BYTES:
+            if stop >= 0:
+                yield start, stop
+            start = begin
+        stop = end
+    if stop >= 0:
+        yield start, stop

@@ -3,19 +3,22 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from upath import UPath
 
 from distdeconv.errors import InputError
 from distdeconv.formats.streams import bad_line, inflated, whole_lines
-from distdeconv.paths import shown
+from distdeconv.paths import open_bytes, shown
 
-HEAD_BYTES = 2**15
+_HEAD_BYTES = 2**15
+_GLANCE_BYTES = 2**18
 _MOST_TITLE_LINES = 100
 _COMMENT = re.compile(rb"\s*(#|track\s|browser\s|$)")
 # A contig and then a number; epiread has a strand, or a name and a mate, between them.
-_RECORD = re.compile(rb'\s*[^\s,;]+(?:([\t ,;]) *[^\s,;]+)??([\t ,;]) *-?\d+"?[\t ,;]')
+_RECORD = re.compile(rb'\s*[^\s,;]+(?:([\t ,;]) *[^\s,;]+)??([\t ,;]) *"?-?\d+"?[\t ,;]')
 _TRANSLATIONS = {
     b",": bytes.maketrans(b',"', b"\t "),
     b";": bytes.maketrans(b';",', b"\t ."),
@@ -34,7 +37,7 @@ class TextFile:
     def open(cls, path: UPath) -> "TextFile":
         titles: list[bytes] = []
         n_titles = 0
-        for text in whole_lines(inflated(path, HEAD_BYTES), shown(path)):
+        for text in whole_lines(inflated(path, _HEAD_BYTES), shown(path)):
             lines = bytes(text).split(b"\n")[:-1]
             for at, line in enumerate(lines):
                 if re.search(rb"\r[^\r]", line) and line.isascii():
@@ -65,21 +68,37 @@ class TextFile:
         quoted = " ".join(lines[at][:60].decode(errors="replace").split())
         return InputError(f"{shown(self.path)}, line {at + 1} ({quoted!r}): expected {expected}.")
 
-    def batches(self, parts: Iterable[bytes] | None = None, *, head: bool = False) -> Iterator[np.ndarray]:
+    @cached_property
+    def size(self) -> int:
+        with open_bytes(self.path) as stream:
+            return stream.seek(0, 2)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether a glance sees all of it."""
+        return self.size <= _GLANCE_BYTES
+
+    def glance(self) -> Iterator[np.ndarray]:
+        """The first batches, worth a few milliseconds."""
+        if self.is_tiny:
+            return self.batches()
+        return islice(self._tidied(inflated(self.path, _GLANCE_BYTES), len(self.titles)), 1)
+
+    def batches(self, parts: Iterable[bytes] | None = None) -> Iterator[np.ndarray]:
         """Whole lines with blanks as separators and titles as comments: of the file, or of `parts` of it."""
-        to_hide = len(self.titles) if parts is None else 0
-        if parts is None:
-            parts = inflated(self.path, 8 * HEAD_BYTES) if head else inflated(self.path)
+        return (
+            self._tidied(inflated(self.path), len(self.titles)) if parts is None else self._tidied(parts, 0)
+        )
+
+    def _tidied(self, parts: Iterable[bytes], n_titles: int) -> Iterator[np.ndarray]:
         for text in whole_lines(parts, shown(self.path)):
-            if to_hide:
-                *titles, rest = bytes(text).split(b"\n", to_hide)
+            if n_titles:
+                *titles, rest = bytes(text).split(b"\n", n_titles)
                 text = np.frombuffer(b"#\n" * len(titles) + rest, np.uint8)
-                to_hide -= len(titles)
+                n_titles -= len(titles)
             yield (
                 np.frombuffer(bytes(text).translate(self.translation), np.uint8) if self.translation else text
             )
-            if head and not to_hide:
-                return
 
     def error(self, text: np.ndarray, at: int, cause: str) -> InputError:
         return bad_line(self.path, text, at, cause, self.batches())

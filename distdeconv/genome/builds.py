@@ -15,14 +15,42 @@ _BUILD_BY_CHR1_LENGTH = {
     195_154_279: "mm39",
 }
 
+# In thousands, the CpG number near which each autosome ends: between the markers of the Loyfer atlases.
+_AUTOSOME_ENDS = {
+    "hg19": "2285 4449 6072 7546 9053 10528 12097 13406 14633 15985 17275 18552 19355 20215 21089 22186 "
+    "23342 24019 25077 25794 26175 26753",
+    "hg38": "2375 4568 6241 7745 9270 10820 12440 13800 15036 16425 17760 19090 19940 20836 21705 22873 "
+    "24128 24900 25968 26752 27240 27850",
+}
+_END_TOLERANCE = 60_000
+# CpGs on the chromosomes. Releases differ in their mitochondrion, and hg38's in what they mask.
+_TOTALS = {"hg19": range(28_217_000, 28_218_000), "hg38": range(29_100_000, 29_410_000)}
+
 
 def build_name(contigs: Iterable[Contig]) -> str | None:
-    lengths = (contig.length for contig in contigs if contig_key(contig.name) == "1")
-    return _BUILD_BY_CHR1_LENGTH.get(next(lengths, 0))
+    """By the length of chromosome 1, or else by CpG numbers, if those fit one build only."""
+    by_key = {contig_key(contig.name): contig for contig in contigs}
+    if "1" in by_key and by_key["1"].length:
+        return _BUILD_BY_CHR1_LENGTH.get(by_key["1"].length)
+    fitting = []
+    for build, text in _AUTOSOME_ENDS.items():
+        ends = [0, *(1000 * int(each) for each in text.split())]
+        autosomes = ((by_key.get(str(at)), ends[at - 1], ends[at]) for at in range(1, len(ends)))
+        if all(
+            low - _END_TOLERANCE <= own.first_number and own.end_number <= high + _END_TOLERANCE
+            for own, low, high in autosomes
+            if own and own.end_number
+        ):
+            fitting.append(build)
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def wrong_build(source: str, evidence: str, contigs: Iterable[Contig], sites: CpGIndex) -> InputError:
-    theirs, ours = (f" ({name})" if (name := build_name(each)) else "" for each in (contigs, sites.contigs))
+    return _different(source, build_name(contigs), evidence, sites)
+
+
+def _different(source: str, build: str | None, evidence: str, sites: CpGIndex) -> InputError:
+    theirs, ours = (f" ({name})" if name else "" for name in (build, build_name(sites.contigs)))
     return InputError(
         f"{source}{theirs} is from a different genome build than {sites.origin}{ours}: {evidence}. "
         "Use files made with one genome."
@@ -56,6 +84,8 @@ def check_numbers(source: str, seen: Iterable[Contig], sites: CpGIndex) -> None:
             overlaps = contig.first_number < other.end_number and other.first_number < contig.end_number
             if overlaps and other is not own:
                 raise wrong_build(source, f"{used}, where such numbers lie on {other.name}", seen, sites)
+    if not sites.complete and len({build_name(seen), build_name(sites.contigs)} - {None}) > 1:
+        raise wrong_build(source, "its chromosomes hold other CpG numbers", seen, sites)
 
 
 def merge_ranges(contigs: Iterable[Contig]) -> tuple[Contig, ...]:
@@ -84,5 +114,15 @@ def check_total(source: str, n_cpgs: int, sites: CpGIndex) -> None:
     needed = max((contig.end_number - 1 for contig in sites.contigs), default=0)
     # wgbstools numbers only the chromosomes; other contigs come after them.
     chromosomes = [contig.end_number - 1 for contig in sites.contigs if is_chromosome(contig.name)]
-    if n_cpgs not in (needed, max(chromosomes, default=0)) if sites.complete else n_cpgs < needed:
-        raise wrong_build(source, f"it has {n_cpgs:,} CpGs, not {needed:,}", (), sites)
+    theirs = next((build for build, totals in _TOTALS.items() if n_cpgs in totals), None)
+    most = needed
+    if sites.complete:
+        fits, expected = n_cpgs in (needed, max(chromosomes, default=0)), f"not {needed:,}"
+    elif (ours := build_name(sites.contigs)) in _TOTALS:
+        most = _TOTALS[ours].stop
+        fits, expected = theirs == ours, f"not about {most / 1e6:.1f} million"
+    else:
+        fits, expected = n_cpgs >= needed, f"not {needed:,} or more"
+    if not fits:
+        doubt = "" if theirs or n_cpgs > most else " (or else it is truncated)"
+        raise _different(source, theirs, f"it has {n_cpgs:,} CpGs, {expected}{doubt}", sites)

@@ -10,6 +10,7 @@ import numpy as np
 from distdeconv.limits import MAX_CPG_NUMBER
 
 MAX_POSITION = 2**31 - 1  # positions are int32
+_LEAD_IN_CPGS, _LEAD_IN_BASES = 96, 1000
 
 
 class Contig(NamedTuple):
@@ -43,6 +44,13 @@ def is_autosome(name: str) -> bool:
     )
 
 
+class LeadIn(NamedTuple):
+    """The CpGs just before each marker, for formats that count CpGs from a read's first position."""
+
+    sites: np.ndarray  # each marker's first site
+    positions: np.ndarray  # (marker, CpG) of the sites before it, the nearest first; -1 past the last
+
+
 @dataclass(frozen=True)
 class CpGIndex:
     """Sites in genome order, grouped by contig. `Fragments.first` counts along them from 0.
@@ -58,6 +66,7 @@ class CpGIndex:
     complete: bool = False  # the contigs' number ranges come from a genome, not from reads
     masked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # ascending sites
     origin: str = "the reference"  # for messages
+    lead_in: LeadIn | None = None
 
     @classmethod
     def any_numbers(cls) -> "CpGIndex":
@@ -95,6 +104,27 @@ class CpGIndex:
         start, stop = self.bounds[contig : contig + 2]
         wanted = np.clip(positions, -1, np.iinfo(np.int32).max).astype(np.int32)
         return start + np.searchsorted(self.positions[start:stop], wanted)
+
+    def lead_in_positions(self, sites: np.ndarray) -> np.ndarray:
+        """`LeadIn.positions` for markers that start at these sites. No CpG may be missing from this index."""
+        assert self.positions is not None
+        sites = sites.clip(0, len(self) - 1)
+        before = sites[:, None] - np.arange(1, _LEAD_IN_CPGS + 1)
+        positions = self.positions[before.clip(0)]
+        is_near = self.positions[sites, None] - positions <= _LEAD_IN_BASES
+        return np.where(is_near & (before >= self.bounds[self.contig_of(sites), None]), positions, -1)
+
+    @cached_property
+    def with_lead_in(self) -> "CpGIndex":
+        """These sites and those of `lead_in`, in one index."""
+        assert self.lead_in is not None and self.positions is not None
+        marker, step = np.nonzero(self.lead_in.positions >= 0)
+        after = np.append(np.arange(len(self)), self.lead_in.sites[marker])
+        positions = np.append(self.positions, self.lead_in.positions[marker, step]).astype(np.int32)
+        back = np.append(np.zeros(len(self), np.int64), step + 1)
+        numbers, chosen = np.unique(self.numbers_of(after) - back, return_index=True)
+        bounds = np.searchsorted(self.contig_of(after[chosen]), np.arange(len(self.bounds)))
+        return CpGIndex(self.contigs, bounds, positions[chosen], numbers, self.complete, origin=self.origin)
 
     def between(self, start: int, stop: int) -> "CpGIndex":
         """Sites `start` to `stop`, renumbered from 0."""

@@ -10,9 +10,9 @@ from distdeconv.errors import UsageError
 from distdeconv.formats.text import TextFile
 from distdeconv.fragments import UNOBSERVED, Fragments, first_at_least
 from distdeconv.genome.builds import check_lengths, no_shared_contig
-from distdeconv.genome.index import CpGIndex, is_chromosome
+from distdeconv.genome.index import CpGIndex, contig_key, is_chromosome
 from distdeconv.genome.intervals import read_intervals
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, file_name, locate, shown
 
 
 def apply_mask(sites: CpGIndex, path: PathLike | None) -> CpGIndex:
@@ -28,12 +28,11 @@ def apply_mask(sites: CpGIndex, path: PathLike | None) -> CpGIndex:
     titles = b"\n".join(file.titles).decode(errors="replace")
     is_vcf = bool(
         re.search(r"^(##fileformat=VCF|#CHROM\s+POS\s)", titles, re.MULTILINE)
-        or re.search(r"\.vcf(\.b?gz)?$", file.path.name, re.IGNORECASE)
+        or re.search(r"\.vcf(\.b?gz)?$", file_name(file.path), re.IGNORECASE)
     )
     if not file.records and not all(line.startswith("#") for line in titles.split("\n") if line.strip()):
         raise file.unexpected("a BED or VCF record")
-    lengths = re.findall(r"^##contig=<ID=([^,>]+),.*?\blength=(\d{1,18})", titles, re.MULTILINE)
-    check_lengths(source, {name: int(length) for name, length in lengths}, sites)
+    check_lengths(source, _comparable_lengths(titles, sites), sites)
     edges = np.zeros(len(sites) + 1, np.int32)
     names: dict[str, int] = {}
     for name, intervals in read_intervals(file, is_vcf=is_vcf):
@@ -48,6 +47,16 @@ def apply_mask(sites: CpGIndex, path: PathLike | None) -> CpGIndex:
     is_masked = np.cumsum(edges[:-1], dtype=np.int32) > 0
     is_masked[sites.masked] = True
     return replace(sites, masked=np.flatnonzero(is_masked))
+
+
+def _comparable_lengths(header: str, sites: CpGIndex) -> dict[str, int]:
+    """A VCF's contigs, less the mitochondrion, which varies within a build, and those held in part."""
+    stated = re.findall(r"^##contig=<ID=([^,>]+),.*?\blength=(\d{1,18})", header, re.MULTILINE)
+    return {
+        name: int(length)
+        for name, length in stated
+        if contig_key(name) != "M" and int(length) < 2 * sites.contigs[sites.find_contig(name)].length
+    }
 
 
 def blank_masked(reads: Fragments, masked: np.ndarray) -> Fragments:

@@ -1,0 +1,130 @@
+"""`check`: every problem of a sample sheet and its files at once, before any work."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from upath import UPath
+
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import DistdeconvError, InputError
+from distdeconv.formats import pat
+from distdeconv.formats.query import Query
+from distdeconv.formats.registry import detect
+from distdeconv.genome.builds import check_numbers, merge_ranges
+from distdeconv.genome.index import Contig, CpGIndex
+from distdeconv.genome.load import load_genome
+from distdeconv.genome.mask import apply_mask
+from distdeconv.options.check import CheckOptions
+from distdeconv.paths import PathLike, locate, shown, unreadable
+from distdeconv.sheets import parse_sheet
+
+_FILES_PER_TASK = 16
+
+Finding = str | tuple[Contig, ...]  # a file's problem, or the CpG numbers that it was seen to use
+
+
+def check(
+    sheet: PathLike | pd.DataFrame,
+    atlas: Any = None,
+    *,
+    markers: PathLike | pd.DataFrame | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """The problems, one a row, as `line`, `sample` and `problem`; no rows if all is well.
+
+    Files are compared with the genome or the `atlas`, which is whatever `deconvolve` takes. `options` are
+    those of `distdeconv check`. `attrs["samples"]` is the number of samples.
+    """
+    settings = CheckOptions.parse(options)
+    with connect(settings):
+        samples, general = parse_sheet(sheet, is_reference=bool(settings.reference))
+        if settings.reference is None and atlas is None and any(samples.columns.get("cell_type", ())):
+            samples, general = parse_sheet(sheet, is_reference=True)
+        query = Query(_sites(atlas, markers, settings, general), settings)
+        # An empty path cell, which is reported already, stands for the sheet's folder.
+        blank = locate("", None if isinstance(sheet, pd.DataFrame) else locate(sheet))
+        paths = list(dict.fromkeys(path for path in samples.paths if path != blank))
+        batches = [paths[at : at + _FILES_PER_TASK] for at in range(0, len(paths), _FILES_PER_TASK)]
+        results = map_tasks("check", _inspect_files, batches, query)
+    findings = dict(zip(paths, (finding for batch in results for finding in batch), strict=True))
+    problems = {path: finding for path, finding in findings.items() if isinstance(finding, str)}
+    problems |= _odd_builds([(path, each) for path, each in findings.items() if isinstance(each, tuple)])
+    names = dict(zip(samples.columns.index, samples.names, strict=True))
+    rows = [(_line_of(text, samples.source), text) for text in general] + [
+        (line, f"{samples.source}, line {line} ({names[line]}): {problems[path]}")
+        for line, path in zip(names, samples.paths, strict=True)
+        if path in problems
+    ]
+    rows.sort(key=lambda row: row[0])
+    table = pd.DataFrame(
+        [(line or None, names.get(line, ""), text) for line, text in rows],
+        columns=["line", "sample", "problem"],
+    ).astype({"line": "Int64"})
+    table.attrs["samples"] = len(names)
+    return table
+
+
+def _line_of(problem: str, source: str) -> int:
+    line = problem.removeprefix(f"{source}, line ").partition(":")[0]
+    return int(line) if line.isdecimal() else 0
+
+
+def _sites(atlas: Any, markers: Any, settings: CheckOptions, problems: list[str]) -> CpGIndex:
+    """The CpGs to compare the files with. A genome or atlas that is unusable is one more problem."""
+    sites = CpGIndex.any_numbers()
+    try:
+        if settings.genome:
+            sites = load_genome(settings.genome)
+        if atlas is not None:
+            from distdeconv.atlases.layout import Panel, atlas_name  # loading xarray takes a second
+            from distdeconv.atlases.load import load_atlas
+
+            loaded = load_atlas(atlas, markers, sites if settings.genome else None)
+            if (panel := Panel.of(loaded)) is None:
+                raise InputError(f"{atlas_name(loaded)} does not say where its CpGs are. Give --genome.")
+            sites = sites if settings.genome else panel.sites
+        apply_mask(sites, settings.mask)
+    except DistdeconvError as error:
+        problems.append(str(error))
+    return sites
+
+
+def _inspect_files(paths: list[UPath], query: Query) -> list[Finding]:
+    findings: list[Finding] = []
+    for path in paths:
+        try:
+            findings.append(_inspect(path, query))
+        except OSError as error:
+            findings.append(str(unreadable(path, error)))
+        except InputError as error:
+            findings.append(str(error))
+    return findings
+
+
+def _inspect(path: UPath, query: Query) -> tuple[Contig, ...]:
+    file_format = detect(path, query.options)
+    if file_format.name == "pat" and not query.sites.contigs:
+        return pat.glance_at_numbers(path, query)
+    file_format.reader.inspect(path, query)
+    return ()
+
+
+def _odd_builds(files: Sequence[tuple[UPath, tuple[Contig, ...]]]) -> dict[UPath, str]:
+    """Without a genome, files can only be compared with each other. The smaller camp takes the blame."""
+    odd = _unlike_first(files)
+    others = _unlike_first(sorted(files, key=lambda file: file[0] not in odd)) if odd else odd
+    return min(odd, others, key=len)
+
+
+def _unlike_first(files: Sequence[tuple[UPath, tuple[Contig, ...]]]) -> dict[UPath, str]:
+    known, odd = replace(CpGIndex.any_numbers(), origin="the other samples"), {}
+    for path, contigs in files:
+        try:
+            check_numbers(shown(path), contigs, known)
+            known = replace(known, contigs=merge_ranges(known.contigs + contigs))
+        except InputError as error:
+            odd[path] = str(error)
+    return odd

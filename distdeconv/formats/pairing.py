@@ -1,0 +1,137 @@
+"""Joins the calls of two mates into one fragment, wherever in the file they lie."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distdeconv.accelerate import inline, kernel
+from distdeconv.fragments import UNOBSERVED, Fragments
+from distdeconv.limits import MAX_READ_CPGS
+
+KEY, PLACE, FIRST, BEGIN, LENGTH = range(5)
+NO_MATE = 0
+_FIRST_ROWS = 2**15
+_SCATTER = 0x5851F42D4C957F2D
+_WAITS, _ALONE, _TAKEN = -1, -2, -3
+
+
+class Reads(NamedTuple):
+    """Reads that are not yet fragments. A row has `calls[BEGIN:BEGIN + LENGTH]`, from site `FIRST` on.
+
+    The keys of two mates differ in the lowest bit alone. A place is a position along the whole genome.
+    """
+
+    rows: np.ndarray  # int64 (row, 5)
+    calls: np.ndarray
+    used: np.ndarray  # how many rows, and how many calls
+
+    @classmethod
+    def empty(cls) -> "Reads":
+        calls = np.empty(8 * _FIRST_ROWS + 2 * MAX_READ_CPGS, np.uint8)
+        return cls(np.empty((_FIRST_ROWS, 5), np.int64), calls, np.zeros(2, np.int64))
+
+    def join(self, distance: int, waiting: tuple[int, int]) -> tuple[Fragments, "Reads"]:
+        """Joins mates up to `distance` apart. Returns the fragments, and the reads that are left.
+
+        Those are the reads without their mate whose place is in the half-open range `waiting`.
+        """
+        rows = self.rows[: self.used[0]]
+        partner = np.empty(len(rows), np.int64)
+        slots = np.full(2 << len(rows).bit_length(), -1, np.int32)
+        n_calls = _pair(rows, distance, *waiting, slots, partner)
+        first, offsets = np.empty(len(rows), np.int64), np.zeros(len(rows) + 1, np.int64)
+        calls = np.full(n_calls, UNOBSERVED, np.uint8)
+        n_rows = _merge(rows, self.calls, self.used, partner, first, offsets, calls)
+        fragments = Fragments(
+            first[:n_rows], offsets[: n_rows + 1], calls[: offsets[n_rows]], np.ones(n_rows, np.int64)
+        )
+        return fragments, self._with_room()
+
+    def _with_room(self) -> "Reads":
+        """At least half free, so that the reads which wait are visited a bounded number of times."""
+        rows, calls = (
+            np.concatenate([each, each]) if 2 * used > len(each) else each
+            for each, used in zip(self[:2], self.used, strict=True)
+        )
+        return Reads(rows, calls, self.used)
+
+
+@inline
+def agreed(one: int, other: int) -> int:
+    """Two looks at one CpG of a molecule. If they contradict each other, neither is believed."""
+    return min(one, other) if one == other or max(one, other) == UNOBSERVED else UNOBSERVED
+
+
+@kernel
+def _pair(
+    rows: np.ndarray, distance: int, low: int, high: int, slots: np.ndarray, partner: np.ndarray
+) -> int:
+    """Fills `partner`; returns a bound on the calls of the fragments."""
+    n_calls = 0
+    for row in range(len(rows)):
+        key = rows[row, KEY]
+        n_calls += rows[row, LENGTH]
+        partner[row] = _WAITS if key != NO_MATE and low <= rows[row, PLACE] < high else _ALONE
+        if key == NO_MATE:
+            continue
+        slot = (key >> 1) * _SCATTER >> 32 & len(slots) - 1
+        while slots[slot] >= 0 and rows[slots[slot], KEY] | 1 != key | 1:
+            slot = slot + 1 & len(slots) - 1
+        mate, slots[slot] = slots[slot], row
+        if mate < 0 or partner[mate] >= 0 or rows[mate, KEY] == key:
+            continue
+        if abs(rows[row, PLACE] - rows[mate, PLACE]) <= distance:
+            partner[row], partner[mate] = mate, _TAKEN
+            if rows[row, LENGTH] and rows[mate, LENGTH]:
+                n_calls += abs(rows[row, FIRST] - rows[mate, FIRST])
+    return n_calls
+
+
+@kernel
+def _merge(
+    rows: np.ndarray,
+    calls: np.ndarray,
+    used: np.ndarray,
+    partner: np.ndarray,
+    out_first: np.ndarray,
+    out_offsets: np.ndarray,
+    out_calls: np.ndarray,
+) -> int:
+    """Writes the fragments, less any unobserved ends, then moves the waiting reads to the front."""
+    n_out = 0
+    for row in range(len(rows)):
+        if partner[row] in (_WAITS, _TAKEN):
+            continue
+        mate = partner[row] if partner[row] >= 0 and rows[partner[row], LENGTH] else row
+        own = row if rows[row, LENGTH] else mate
+        first = min(rows[own, FIRST], rows[mate, FIRST])
+        length = max(rows[own, FIRST] + rows[own, LENGTH], rows[mate, FIRST] + rows[mate, LENGTH]) - first
+        begin = out_offsets[n_out]
+        for each in (own, mate):
+            shift = begin + rows[each, FIRST] - first
+            for step in range(rows[each, LENGTH]):
+                out_calls[shift + step] = agreed(out_calls[shift + step], calls[rows[each, BEGIN] + step])
+            if own == mate:
+                break
+        while length and out_calls[begin + length - 1] == UNOBSERVED:
+            length -= 1
+        if length:
+            lead = 0
+            while out_calls[begin + lead] == UNOBSERVED:
+                lead += 1
+            for step in range(length if lead else 0):
+                out_calls[begin + step] = (
+                    out_calls[begin + step + lead] if step + lead < length else UNOBSERVED
+                )
+            out_first[n_out], out_offsets[n_out + 1] = first + lead, begin + length - lead
+            n_out += 1
+    used[0] = used[1] = 0
+    for row in range(len(rows)):
+        if partner[row] == _WAITS:
+            for step in range(rows[row, LENGTH]):
+                calls[used[1] + step] = calls[rows[row, BEGIN] + step]
+            rows[row, BEGIN] = used[1]
+            for column in range(5):
+                rows[used[0], column] = rows[row, column]
+            used[0], used[1] = used[0] + 1, used[1] + rows[row, LENGTH]
+    return n_out

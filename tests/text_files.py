@@ -1,0 +1,168 @@
+"""Writes molecules, as rows of (first site, pattern, count) on a `CpGIndex`, in the text formats.
+
+Each writer takes `(path, rows, sites)`, gives plain text sorted by position, and returns the path.
+With `paired=True` a molecule becomes two mates that share its middle CpG.
+"""
+
+import re
+from collections import Counter
+from itertools import groupby
+
+import numpy as np
+import pysam
+from upath import UPath
+
+from distdeconv.formats.query import Query, Tally
+from distdeconv.formats.registry import detect, read_sample
+from distdeconv.fragments import Fragments
+from distdeconv.options.reading import ReadOptions
+from tests.reads import to_rows
+
+
+def write_epiread(path, rows, sites, layout="indexable", paired=False, all_positions=True):
+    """`layout` is indexable (CelFiE-ISH), single or nome (BISCUIT), or bare (contig, position, pattern)."""
+    lines = []
+    for contig, name, mate, strand, positions, pattern in _reads(rows, sites, paired):
+        calls = [",".join(map(str, positions if all_positions else positions[:1])), pattern.replace(".", "-")]
+        read = [name, mate, strand, *calls]
+        columns = {
+            "indexable": [positions[0], positions[-1], *read, ".", "."],
+            "single": [*read, "", ""],
+            "nome": [*read, positions[0] + 7, "CTT", ".", "."],
+            "bare": calls,
+        }
+        lines.append([contig, *columns[layout]])
+    return write_lines(path, lines)
+
+
+def write_epibed(path, rows, sites, version=2, paired=False):
+    lines = []
+    for contig, name, mate, strand, positions, pattern in _reads(rows, sites, paired):
+        start, end = positions[0] - 3, positions[-1] + 5
+        symbols = ["x"] * (end - start)
+        symbols[:2] = ["P", "Fii" if version == 2 else "Fag"]
+        for position, call in zip(positions, pattern, strict=True):
+            symbols[position - start + (strand == "-" and version == 2)] = "UMF"["TC.".index(call)]
+        runs = [(symbol, len(list(run))) for symbol, run in groupby("".join(symbols))]
+        text = "".join(f"{symbol}{n if n > 1 or version == 1 else ''}" for symbol, n in runs)
+        lines.append(
+            [contig, start, end, name, mate, strand, text, *[".", f"x{end - start}"] * (version == 2)]
+        )
+    return write_lines(path, lines)
+
+
+def write_mhap(path, rows, sites):
+    """The format has no gaps, so patterns must have none."""
+    digits = str.maketrans("TC", "01")
+    ends = [(_contig(sites, row[0]), sites.positions[[row[0], row[0] + len(row[1]) - 1]] + 1) for row in rows]
+    lines = [
+        [contig, *span, pattern.translate(digits), count, "+"]
+        for (contig, span), (_, pattern, count) in zip(ends, rows, strict=True)
+    ]
+    return write_lines(path, lines)
+
+
+COUNT_LAYOUTS = {
+    "bismark": lambda c, g, m, u: [c + g + 1, c + g + 1, 100 * m / (m + u), m, u],
+    "bismark merged": lambda c, g, m, u: [c + 1, c + 2, f"{100 * m / (m + u):.6f}", m, u],
+    "methyldackel": lambda c, g, m, u: [c + g, c + g + 1, 100 * m // (m + u), m, u],
+    "methyldackel merged": lambda c, g, m, u: [c, c + 2, 100 * m // (m + u), m, u],
+    "report": lambda c, g, m, u: [c + g + 1, "+-"[g], m, u, "CG", "CGA"],
+    "report from 0": lambda c, g, m, u: [c + g, "+-"[g], m, u, "CG", "CGA"],
+    "cov from 0": lambda c, g, m, u: [c + g, c + g, 100 * m / (m + u), m, u],
+    "bedgraph from 1": lambda c, g, m, u: [c + g + 1, c + g + 2, 100 * m / (m + u), m, u],
+    "biscuit": lambda c, g, m, u: [c + g, c + g + 1, f"{m / (m + u):.3f}", m + u],
+    "biscuit context": lambda c, g, m, u: [
+        c + g,
+        c + g + 1,
+        "CG"[g],
+        "CG",
+        "CG",
+        "AACGT",
+        m / (m + u),
+        m + u,
+    ],
+    "modkit": lambda c, g, m, u: [*_bed9(c, g, "m"), m + u, 50, m - m // 3, u, m // 3, 0, 1, 2, 0],
+    "modbam2bed": lambda c, g, m, u: [*_bed9(c, g, "5mC"), m + u + 2, 50, u, m, 2],
+    "encode": lambda c, g, m, u: [*_bed9(c, g, "."), m + u, f"{100 * m / (m + u):.2f}"],
+}
+
+
+def write_counts(path, rows, sites, layout="bismark"):
+    """Rows take turns at being from the top and the bottom strand."""
+    counts = {}
+    for number, (first, pattern, count) in enumerate(rows):
+        for site, call in enumerate(pattern, first):
+            if call != ".":
+                counts.setdefault((site, number % 2), Counter())[call] += count
+    line = COUNT_LAYOUTS[layout]
+    return write_lines(
+        path,
+        [
+            [_contig(sites, site), *line(int(sites.positions[site]), strand, calls["C"], calls["T"])]
+            for (site, strand), calls in sorted(counts.items())
+        ],
+    )
+
+
+def write_lines(path, lines):
+    path.write_text("".join("\t".join(map(str, line)) + "\n" for line in lines))
+    return path
+
+
+def bgzip(path, start=None, end=None, zero_based=True):
+    """The compressed file; with a tabix index if the columns, from 0, are given."""
+    packed = path.with_name(path.name + ".gz")
+    pysam.tabix_compress(str(path), str(packed), force=True)
+    if start is not None:
+        columns = {"seq_col": 0, "start_col": start, "end_col": start if end is None else end}
+        pysam.tabix_index(str(packed), force=True, zerobased=zero_based, **columns)
+    return packed
+
+
+def read_file(path, sites, span=None, **options):
+    """The file's fragments and its tally."""
+    path, query, tally = UPath(path), Query(sites, ReadOptions(**options), span), Tally()
+    return Fragments.concatenate(list(read_sample(path, detect(path, query.options), query, tally))), tally
+
+
+def molecules(reads):
+    """Counts by first site and pattern, without unobserved ends; of fragments or of rows."""
+    found = Counter()
+    for first, pattern, count in to_rows(reads) if isinstance(reads, Fragments) else reads:
+        if called := re.search(r"[CT](.*[CT])?", pattern):
+            found[first + called.start(), called[0]] += count
+    return found
+
+
+def _bed9(c, g, code):
+    return [c + g, c + g + 1, code, 1, "+-"[g], c + g, c + g + 1, "255,0,0"]
+
+
+def _contig(sites, site):
+    return sites.contigs[np.searchsorted(sites.bounds, site, side="right") - 1].name
+
+
+def _reads(rows, sites, paired):
+    reads = []
+    for number, (first, pattern, count) in enumerate(rows):
+        middle = len(pattern) // 2
+        mates = (
+            [(first, pattern[: middle + 1]), (first + middle, pattern[middle:])]
+            if paired
+            else [(first, pattern)]
+        )
+        reads += [
+            (start, f"read{number}_{copy}", mate, "+-"[number % 2], calls)
+            for copy in range(count)
+            for mate, (start, calls) in enumerate(mates, 1)
+        ]
+    for start, name, mate, strand, calls in sorted(reads):
+        yield (
+            _contig(sites, start),
+            name,
+            mate,
+            strand,
+            sites.positions[start : start + len(calls)].tolist(),
+            calls,
+        )
