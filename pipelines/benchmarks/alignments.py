@@ -88,7 +88,7 @@ def paired_records(contig: int, bases: np.ndarray, n_pairs: int) -> Iterator[byt
 
 
 def write_paired(path: Path, genome: dict[str, np.ndarray]) -> None:
-    text = b"@HD\tVN:1.6\tSO:coordinate\n" + b"".join(
+    text = b"@HD\tVN:1.6\tSO:coordinate\n@RG\tID:sample\n" + b"".join(
         f"@SQ\tSN:{name}\tLN:{len(bases)}\n".encode() for name, bases in genome.items()
     )
     header = [b"BAM\1", struct.pack("<i", len(text)), text, struct.pack("<i", len(genome))]

@@ -95,7 +95,8 @@ def test_mates(calls_of, sort):
     assert calls_of(*pair((2, "CGTTAANG"), (8, "TG")), sort=sort)[0] == [(0, "CT")]
     assert calls_of(*pair((2, "CG"), (2, "TG")), sort=sort)[0] == []
     assert calls_of(*pair((2, "CG"), (8, "TG"), ("p/1", "p/2"), (67, 131)), sort=sort)[0] == [(0, "CT")]
-    assert calls_of(*pair((2, "CG"), (8, "TG"), ("p.1", "p.2")), sort=sort)[0] == [(0, "C"), (1, "T")]
+    for names in (("p.1", "p.2"), ("*", "*")):
+        assert calls_of(*pair((2, "CG"), (8, "TG"), names), sort=sort)[0] == [(0, "C"), (1, "T")]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from distdeconv.formats.alignments import mates, reader
+from distdeconv.formats import pairing
+from distdeconv.formats.alignments import reader
 from distdeconv.genome.load import load_genome
 from distdeconv.paths import locate
 from tests.alignments.reading import only, read, read_parts, restricted
@@ -69,7 +70,7 @@ def test_markers_get_what_the_whole_has_there(library, kind, n_markers):
 
 @pytest.mark.parametrize("order", ["sorted", "mates adjacent", "shuffled", "shuffled but called sorted"])
 def test_mates_meet_in_any_order(genome, sites, tmp_path, monkeypatch, order):
-    monkeypatch.setattr(mates, "_FIRST_ROWS", 16)
+    monkeypatch.setattr(pairing, "_FIRST_ROWS", 16)
     molecules = genome.molecules(7, 1500)
     records = sequence_molecules(genome, molecules)
     if "shuffled" in order:

@@ -6,22 +6,11 @@ import numpy as np
 
 from distdeconv.accelerate import inline, kernel
 from distdeconv.formats.alignments import records
-from distdeconv.formats.alignments.mates import (
-    BEGIN,
-    FIRST,
-    KEY,
-    LENGTH,
-    MAX_MATE_DISTANCE,
-    NO_MATE,
-    PLACE,
-    Reads,
-    agreed,
-    key_of,
-)
 from distdeconv.formats.alignments.modifications import STALE, call_of_score, score_bases
 from distdeconv.formats.alignments.records import (
     ABSENT,
     BOTTOM,
+    MAX_MATE_DISTANCE,
     TOP,
     UNDECIDED,
     UNTAGGED,
@@ -38,11 +27,22 @@ from distdeconv.formats.alignments.records import (
     flag_of,
     int32,
     is_hard_clipped,
+    key_of,
     layout_of,
     operation_at,
     place_of,
     strand_of_flag,
     uint32,
+)
+from distdeconv.formats.pairing import (
+    BEGIN,
+    FIRST,
+    KEY,
+    LENGTH,
+    NO_MATE,
+    PLACE,
+    Reads,
+    agreed,
 )
 from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, first_at_least
 from distdeconv.limits import MAX_READ_CPGS

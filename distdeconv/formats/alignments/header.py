@@ -10,8 +10,7 @@ import numpy as np
 
 from distdeconv.errors import InputError
 from distdeconv.formats.alignments.calls import OWN_START, OWN_STOP, SITE_START, SITE_STOP
-from distdeconv.formats.alignments.mates import MAX_MATE_DISTANCE
-from distdeconv.formats.alignments.records import UNPLACED
+from distdeconv.formats.alignments.records import MAX_MATE_DISTANCE, UNPLACED
 from distdeconv.formats.query import Query
 from distdeconv.genome.builds import build_name, check_lengths, no_shared_contig
 from distdeconv.genome.index import CpGIndex, contig_key, is_autosome

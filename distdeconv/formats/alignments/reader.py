@@ -13,10 +13,10 @@ from distdeconv.errors import InputError
 from distdeconv.formats.alignments import bam, calls
 from distdeconv.formats.alignments.chemistry import Evidence, Survey, survey
 from distdeconv.formats.alignments.header import Header, contig_table, wanted_places
-from distdeconv.formats.alignments.mates import MAX_MATE_DISTANCE, Reads
 from distdeconv.formats.alignments.modifications import CERTAIN
-from distdeconv.formats.alignments.records import UNPLACED, name_of
+from distdeconv.formats.alignments.records import MAX_MATE_DISTANCE, UNPLACED, name_of
 from distdeconv.formats.alignments.sources import Source
+from distdeconv.formats.pairing import Reads
 from distdeconv.formats.query import Query, Tally
 from distdeconv.fragments import Fragments
 from distdeconv.genome.builds import wrong_build
@@ -105,9 +105,11 @@ class _Reading:
                 if status == calls.FULL:
                     is_in_order = self.header.is_sorted and not self.counters[calls.DISORDER]
                     passed = int(self.counters[calls.LAST_PLACE]) - MAX_MATE_DISTANCE
-                    finished, reads = reads.join(passed if is_in_order else 0)
+                    finished, reads = reads.join(
+                        MAX_MATE_DISTANCE, (passed if is_in_order else 0, UNPLACED + 1)
+                    )
                     yield finished
-        yield reads.join(UNPLACED + 1)[0]
+        yield reads.join(MAX_MATE_DISTANCE, (0, 0))[0]
 
     def check_converted(self, is_whole: bool) -> None:
         if self.rules.chemistry == calls.INVERTED and self.query.options.chemistry == "auto":

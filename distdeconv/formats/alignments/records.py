@@ -7,8 +7,10 @@ import numpy as np
 
 from distdeconv.accelerate import inline, kernel
 from distdeconv.errors import InputError
+from distdeconv.formats.pairing import NO_MATE
 
 MAX_RECORD_BYTES = 2**26
+MAX_MATE_DISTANCE = 10_000  # bases; mates that are longer or further apart stay two fragments
 UNPLACED = 2**62  # the place of records that have no contig, which sort last
 
 PAIRED, PROPER, UNMAPPED, REVERSE, SECOND = 0x1, 0x2, 0x4, 0x10, 0x80
@@ -18,12 +20,13 @@ TOP, BOTTOM, UNDECIDED, UNTAGGED = 0, 1, 2, 3
 ABSENT = -1
 
 NAME = 36
+_STAR, _SLASH, _ONE, _TWO = b"*/12"
 _HARD_CLIP = 5
 _USES_READ, _USES_REFERENCE = 0b110010011, 0b110001101  # a bit for each of X=PHSNDIM
 
 _VALUE_BYTES = np.zeros(256, np.int64)
 _VALUE_BYTES[list(b"AcCsSiIfd")] = 1, 1, 1, 2, 2, 4, 4, 4, 8
-_TEXT, _HEX, _ARRAY = b"ZHB"
+_LETTER, _TEXT, _HEX, _ARRAY = b"AZHB"
 _XG, _YD, _ZS, _XM, _MM, _OLD_MM, _ML, _OLD_ML, _MN, _CG = (
     int.from_bytes(tag, "little") for tag in b"XGZ YD ZSZ XMZ MMZ MmZ MLB MlB MN CGB".split()
 )
@@ -113,6 +116,26 @@ def flag_of(data: np.ndarray, at: int) -> int:
 
 
 @inline
+def key_of(data: np.ndarray, at: int, is_second: bool) -> int:
+    """A hash of the name without any /1 or /2, with the mate's number as its lowest bit."""
+    at, end = at + NAME, at + NAME + byte(data, at + 12) - 1
+    if end - at == 1 and byte(data, at) == _STAR:
+        return NO_MATE
+    if end - at > 2 and byte(data, end - 2) == _SLASH and _ONE <= byte(data, end - 1) <= _TWO:
+        end -= 2
+    key = np.uint64(end - at)
+    while at < end:
+        word = 0
+        for step in range(min(8, end - at)):
+            word |= byte(data, at + step) << 8 * step
+        key = (key ^ np.uint64(word)) * np.uint64(0x9E3779B97F4A7C15)
+        key = (key ^ key >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+        key ^= key >> np.uint64(32)
+        at += 8
+    return np.int64(key) & ~3 | 2 | is_second  # type: ignore[return-value]
+
+
+@inline
 def strand_of_flag(flag: int) -> int:
     """Right for directional libraries, whose first mate is the original strand."""
     return TOP if (flag & REVERSE != 0) == (flag & (PAIRED | SECOND) == PAIRED | SECOND) else BOTTOM
@@ -163,7 +186,7 @@ def find_tags(data: np.ndarray, layout: Layout) -> Tags:
             at += 5 + _VALUE_BYTES[byte(data, value)] * uint32(data, value + 1)
         if at == value or at > end:
             return Tags(False, strand, mm, ml, mn, long_cigar)
-        if typed in (_XG, _ZS) or (name == _YD and (kind == _TEXT or kind == 65)):
+        if typed in (_XG, _ZS) or (name == _YD and kind in (_TEXT, _LETTER)):
             strand = _STRAND_OF_VALUE[byte(data, value)]
         elif typed in (_MM, _OLD_MM):
             mm = value
