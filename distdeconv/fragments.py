@@ -48,12 +48,12 @@ class Fragments(NamedTuple):
             return parts[0]
         if not parts:
             return cls.from_lengths(*(np.zeros(0, np.int64) for _ in range(4)))
-        return cls.from_lengths(
-            np.concatenate([part.first for part in parts]),
-            np.concatenate([part.lengths for part in parts]),
-            np.concatenate([part.calls for part in parts]),
-            np.concatenate([part.count for part in parts]),
-        )
+        offsets, row = np.zeros(sum(part.n_rows for part in parts) + 1, np.int64), 0
+        for part in parts:
+            np.add(part.offsets[1:], offsets[row], out=offsets[row + 1 : row + 1 + part.n_rows])
+            row += part.n_rows
+        first, _, calls, count = zip(*parts, strict=True)
+        return cls(np.concatenate(first), offsets, np.concatenate(calls), np.concatenate(count))
 
     @property
     def n_rows(self) -> int:
@@ -66,10 +66,12 @@ class Fragments(NamedTuple):
     @property
     def end(self) -> np.ndarray:
         """One past each row's last site."""
-        return self.first + self.lengths
+        end = self.first + self.offsets[1:]
+        end -= self.offsets[:-1]
+        return np.asarray(end)
 
     def shifted(self, sites: int) -> "Fragments":
-        return self._replace(first=self.first + sites)
+        return self._replace(first=self.first + sites) if sites else self
 
     def take(self, rows: np.ndarray) -> "Fragments":
         """The rows at these indices, or where this mask is true."""

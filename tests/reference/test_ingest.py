@@ -10,6 +10,7 @@ import xarray as xr
 import distdeconv
 from distdeconv import InputError, UsageError
 from distdeconv.reference import ingest as ingest_module
+from distdeconv.reference import sorting
 from distdeconv.reference.store import Reference
 from tests.reads import random_rows, to_rows, write_pat
 
@@ -45,6 +46,7 @@ def assert_holds(reference, names):
 @pytest.mark.parametrize("packing", ["plain", "gzip", "bgzip", "indexed"])
 def test_each_read_counts_once_in_any_file_and_chunk(tmp_path, monkeypatch, packing, chunk_size):
     monkeypatch.setattr(ingest_module, "_PART_BYTES", 2000)
+    monkeypatch.setattr(sorting, "_HELD_BYTES", 20_000)
     sheet, plain, packed = sheet_of(tmp_path, "a"), tmp_path / "a.pat", tmp_path / "a.pat.gz"
     if packing == "gzip":
         packed.write_bytes(gzip.compress(plain.read_bytes()))
