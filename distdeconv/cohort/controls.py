@@ -7,10 +7,11 @@ import xarray as xr
 from scipy.special import stdtr
 from threadpoolctl import threadpool_limits
 
+from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS, uxm_fractions
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.cohort.healthy import Healthy, learn_healthy
 from distdeconv.errors import InputError, suggest
-from distdeconv.models.least_squares import UXM_MIN_CPGS, share, uxm_fractions
+from distdeconv.models.levels import share
 from distdeconv.models.observed import Form, Observed
 from distdeconv.paths import locate, shown
 from distdeconv.tables import column_key, read_lines, split_line
@@ -19,6 +20,7 @@ FEWEST_CONTROLS = 3
 _MOST_FOLDS = 20
 _TASK_SAMPLES = 32
 _LEAST_SPREAD = 0.5  # of the controls' z-scores, which the model expects to be 1
+_SKEW_PRIOR = 30  # controls' worth of weight that the other types' skew has in each type's
 _HEADERS = {"sample", "samples", "sampleid", "samplename", "name", "id", "control", "controls"}
 
 
@@ -71,7 +73,7 @@ class Background:
             self.cut = np.arcsin(np.sqrt(shares)).var(axis=0).argmax(axis=1)  # where the types differ most
             self.by_bins = self._fill(shares[:, np.arange(shape[0]), self.cut].T)
         elif "uxm_fraction" in atlas and "reads" in forms:
-            self.min_cpgs = atlas.attrs.get("uxm_min_cpgs") or UXM_MIN_CPGS
+            self.min_cpgs = atlas.attrs.get("uxm_min_cpgs") or DEFAULT_MIN_CPGS
             self.counted, fractions = uxm_fractions(atlas, self.min_cpgs)
             self.by_uxm = self._fill(fractions)
         if "marker_meth" in atlas and "marker_counts" in forms:
@@ -134,11 +136,20 @@ def _score(samples: np.ndarray, healthy: Healthy) -> np.ndarray:
 
 
 def _calibrated(z: np.ndarray, controls: np.ndarray) -> np.ndarray:
-    """Student's prediction test of each z-score against those of the controls, its own left out."""
-    counted = np.zeros(z.shape)
-    counted[controls] = ~np.isnan(z[controls])
-    own = np.nan_to_num(z) * counted
-    n, total, squares = (part.sum(axis=0) - part for part in (counted, own, own**2))
-    n = np.where(n > 1, n, np.nan)
-    variance = np.maximum((squares - total**2 / n) / (n - 1), _LEAST_SPREAD**2)
-    return np.asarray(stdtr(n - 1, (total / n - z) / np.sqrt(variance * (1 + 1 / n))))
+    """Student's prediction test of each z-score against those of the controls, its own left out.
+
+    A rare type's healthy shares have a long upper tail. Wilson and Hilferty's cube root takes that skew out.
+    """
+    p = np.full(z.shape, np.nan)
+    scored = np.flatnonzero(~np.isnan(z[:, 0]))
+    for sample in scored:
+        others = z[np.intersect1d(controls[controls != sample], scored)]
+        if (n := len(others)) < 2:
+            continue
+        centre, spread = others.mean(axis=0), np.maximum(others.std(axis=0, ddof=1), _LEAST_SPREAD)
+        skew = (((others - centre) / spread) ** 3).sum(axis=0) * n / ((n - 1) * max(n - 2, 1))
+        skew = np.clip((n * skew + _SKEW_PRIOR * skew.mean()) / (n + _SKEW_PRIOR), 1e-3, 2)
+        above = (z[sample] - centre) / (spread * np.sqrt(1 + 1 / n))
+        normal = 6 / skew * (np.cbrt(1 + skew * above / 2) - 1) + skew / 6
+        p[sample] = stdtr(n - 1, -normal)
+    return p

@@ -14,6 +14,7 @@ from distdeconv.models.solver import information
 
 _PRIOR_CONTROLS = 10  # the weight of the typical marker in each marker's dispersion
 _ENTRY = 0.5  # standard errors that a type must show before it gets any excess
+_CLEAR = 3.0  # standard errors from which an excess is not shrunk at all
 _REWEIGHTINGS = 3
 _MOST_FACTORS = 10
 _LEAST_SHARE = 1e-4
@@ -45,9 +46,10 @@ class Healthy(NamedTuple):
             scale = np.sqrt(np.maximum(np.diag(gram), 1e-6))
             gram, pull = gram / np.outer(scale, scale) + 1e-6 * np.eye(self.n_types), pull / scale
             # More of every healthy type in proportion is no change at all. The toll picks the least excess.
+            toll = _ENTRY * np.maximum(1 - excess * scale / _CLEAR, 0)
             lower = np.linalg.cholesky(gram)
             standard = nnls(
-                lower.T, solve_triangular(lower, pull - _ENTRY, lower=True), maxiter=100 * len(pull)
+                lower.T, solve_triangular(lower, pull - toll, lower=True), maxiter=100 * len(pull)
             )[0]
             excess = standard / scale / max(1, (standard / scale).sum())
         return np.array([excess, _z_scores(gram, pull, standard > 0)])
@@ -91,7 +93,7 @@ def learn_healthy(controls: np.ndarray, profiles: np.ndarray) -> Healthy:
     unit = np.sqrt(dispersion * _variance(mean) / depth)
     standard = residuals / np.sqrt(dispersion * _variance(mean))
     learned = _principal_factors(standard)
-    factors = np.column_stack([learned, _scaled_to_fit(directions / unit[:, None], standard)])
+    factors = _with_directions(learned, directions / unit[:, None], standard)
     scores = np.linalg.solve(factors.T @ factors + np.eye(factors.shape[1]), (standard @ factors).T)
     squares = (standard - (factors @ scores).T) ** 2 * dispersion * (totals > 0)
     dispersion = _dispersion(squares, np.maximum(seen - 1 - learned.shape[1], 0), hits_each)
@@ -148,15 +150,17 @@ def _principal_factors(standard: np.ndarray) -> np.ndarray:
     return np.asarray(standard.T @ vectors[:, kept] * np.sqrt(strength * aligned / (values[kept] * freedom)))
 
 
-def _scaled_to_fit(directions: np.ndarray, standard: np.ndarray) -> np.ndarray:
-    """Each direction times the standard deviation of the controls along it, by maximum likelihood."""
-    gram, pulls = directions.T @ directions, standard @ directions
-    size = np.full(len(gram), 0.1)
+def _with_directions(factors: np.ndarray, directions: np.ndarray, standard: np.ndarray) -> np.ndarray:
+    """Appends each direction, times the controls' further standard deviation along it (maximum likelihood)."""
+    both, free = np.column_stack([factors, directions]), slice(factors.shape[1], None)
+    gram, pulls = both.T @ both, standard @ both
+    size = np.ones(len(gram))
+    size[free] = 0.1
     for _ in range(30):
         posterior = np.linalg.inv(gram * np.outer(size, size) + np.eye(len(gram)))
         shown = (((pulls * size) @ posterior) ** 2).sum(axis=0) / max(len(standard) - 1, 1)
-        size = np.minimum(size * np.sqrt(shown / np.maximum(1 - np.diag(posterior), 1e-12)), 1)
-    return np.asarray(directions * size)
+        size[free] = np.minimum(size * np.sqrt(shown / np.maximum(1 - np.diag(posterior), 1e-12)), 1)[free]
+    return np.asarray(both * size)
 
 
 def _variance(share: np.ndarray) -> np.ndarray:
