@@ -30,6 +30,12 @@ ATLAS = Schema(
         "position": Variable(("cpg",), np.int64, "0-based position of the C", True),
         "number": Variable(("cpg",), np.int64, "genome-wide number of the CpG, from 1", True),
         "masked": Variable(("cpg",), bool, "hidden by the reference's mask", True),
+        "lead_in": Variable(
+            ("marker", "cpg_before"),
+            np.int32,
+            "positions of the CpGs before the marker, the nearest first; -1 past the last",
+            True,
+        ),
         **CONTIG_VARIABLES,
         "n_donors": Variable(("cell_type",), np.int64, "donors pooled"),
         "meth": Variable(("cell_type", "cpg"), float, "methylated calls"),

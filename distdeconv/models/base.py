@@ -26,6 +26,11 @@ class Estimate:
     poor_fit: str = ""  # the likely cause, if the atlas does not explain the sample
     more: dict[str, Any] = field(default_factory=dict)
 
+    def widen(self, low: np.ndarray, high: np.ndarray) -> None:
+        """Makes the intervals reach these ends."""
+        self.more["ci_low"] = np.minimum(self.more["ci_low"], low)
+        self.more["ci_high"] = np.maximum(self.more["ci_high"], high)
+
     def judged(self, verdict: Verdict) -> "Estimate":
         return replace(self, poor_fit=verdict.cause, more=self.more | {"unexplained": verdict.unexplained})
 
@@ -82,16 +87,18 @@ class LikelihoodModel(Model):
     def estimate(self, observed: Observed) -> Estimate:
         rows = self.likelihood(observed)
         require_data(len(rows.weights))
-        solution = solve(rows.matrix, rows.weights, max_iterations=self.options.max_iterations)
+        solution = self.solve(rows)
         estimate, (verdict, second) = self.described(rows, solution), self.review(observed)
         profile = self.profile(rows, solution.proportions)
         estimate.more |= summarise(
             profile, None if second is None else solution.proportions - second.proportions
         )
         if second:
-            for name, widest in (("ci_low", np.minimum), ("ci_high", np.maximum)):
-                estimate.more[name] = widest(estimate.more[name], second.more[name])
+            estimate.widen(second.more["ci_low"], second.more["ci_high"])
         return estimate.judged(verdict)
+
+    def solve(self, rows: Likelihood, start: np.ndarray | None = None) -> Solution:
+        return solve(rows.matrix, rows.weights, start, self.options.max_iterations)
 
     def described(self, rows: Likelihood, solution: Solution) -> Estimate:
         log_likelihood = rows.weights @ (np.log(rows.matrix @ solution.proportions) + rows.log_scale)
@@ -104,8 +111,7 @@ class LikelihoodModel(Model):
         )
 
     def profile(self, rows: Likelihood, proportions: np.ndarray) -> Profile:
-        noise = self.check.levels.noise
-        shared = noise @ proportions[: noise.shape[1]] ** 2
+        shared = self.check.levels.shared_noise(proportions)
         return Profile.of(rows.matrix, rows.weights, rows.marker, proportions, shared)
 
 

@@ -13,10 +13,15 @@ class CelfieIsh(ReadModel):
     def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
         super().__init__(atlas, options)
         meth, depth = atlas["meth"].values, atlas["depth"].values
-        # At exactly 0 or 1, a single call would veto the type.
-        added = options.pseudocount * ((meth == 0) | (meth == depth))
-        self.table = call_logs((meth + added) / np.where(depth > 0, depth + 2 * added, np.nan))
+        self.table = call_logs(methylation(meth, depth, options.pseudocount))
         self.usable_markers = sum_per_marker((depth > 0).all(axis=0).astype(float), self.n_cpgs) > 0
 
     def rows(self, units: Units) -> Likelihood:
         return units.from_logs(pattern_logs(units.pieces, self.table))
+
+
+def methylation(meth: np.ndarray, depth: np.ndarray, pseudocount: float) -> np.ndarray:
+    """NaN where there is no call."""
+    # At exactly 0 or 1, a single call would veto the type.
+    added = pseudocount * ((meth == 0) | (meth == depth))
+    return np.asarray((meth + added) / np.where(depth > 0, depth + 2 * added, np.nan))

@@ -1,6 +1,7 @@
 """Whether an atlas explains a sample, judged from each marker's methylation level.
 
 A cell type that the atlas lacks is taken to look, at each marker, like the types that the marker does not mark.
+It shows as a shortfall: the shares that the known types' markers call for sum to less than 1.
 """
 
 from typing import NamedTuple
@@ -18,34 +19,39 @@ INVERTED = "the calls look inverted: methylated and unmethylated seem to be swap
 WRONG_BUILD = "the markers' methylation does not match the atlas: the likely cause is a wrong genome build"
 
 LEAST_UNEXPLAINED = 0.05
-LEAST_EVIDENCE = 2.5  # standard errors
+_LEAST_EVIDENCE = 2.5  # standard errors
 _FEWEST_MARKERS = 10
 _LARGEST_MISFIT = 0.18  # root mean square, beyond sampling
 _CALL_ERROR = 0.01  # the usual difference between two laboratories
-_CONTRAST = 0.85  # between a marker's target and the other types
+_CONTRAST = 0.85  # a marker's target has this much less of the usual state than the other types
+_LEAST_PURE_CONTRAST = 0.5
+_IMPURITY = 0.5  # the spread between donors, in logs, of the strength of a type's faintest markers
 
 
 class Verdict(NamedTuple):
     cause: str = ""
     unexplained: float = 0.0
-    suspect: str = ""  # a type that the atlas has markers for but no profile, and that seems to be present
 
-    @classmethod
-    def missing(cls, unexplained: float, suspect: str) -> "Verdict":
-        cause = f"about {unexplained:.0%} of the DNA comes from a cell type that is missing from the atlas"
-        if suspect:
-            cause += f", probably {suspect}"
-        elif unexplained > 0.8:
-            cause += ", or the genome build is wrong"
-        return cls(cause, unexplained, suspect)
 
-    @property
-    def is_mismatch(self) -> bool:
-        return self.cause in (INVERTED, WRONG_BUILD)
+class Strays(NamedTuple):
+    """Markers at which the atlas's types are all alike, and the sample is not."""
+
+    found: bool = False
+    target: str = ""  # if they were all chosen for one type
+    share: float = 0.0  # of that type
+
+
+class Survey(NamedTuple):
+    """What the levels say of a sample."""
+
+    mismatch: str = ""
+    shares: np.ndarray | None = None  # the shortfall is last; None if there are too few markers to tell
+    evidence: float = 0.0  # for the shortfall, in standard errors
+    strays: Strays = Strays()
 
 
 class _Fit(NamedTuple):
-    shares: np.ndarray  # the missing type's is last
+    shares: np.ndarray
     fitted: np.ndarray
     loss: float
 
@@ -53,82 +59,98 @@ class _Fit(NamedTuple):
 class FitCheck:
     def __init__(self, atlas: xr.Dataset, min_cpgs: int | None) -> None:
         self.levels = Levels(atlas, min_cpgs)
-        expected = self.levels.expected
+        expected, n_types = self.levels.expected, atlas.sizes["cell_type"]
         n_known = (~np.isnan(expected)).sum(axis=1)
         # Most markers are unmethylated in their target, so a tie goes to the more methylated side.
         rank = np.maximum(n_known - self.levels.is_hyper, 0) // 2
-        middle = np.take_along_axis(np.sort(expected, axis=1), rank[:, None], axis=1)
-        self.profiles = np.nan_to_num(np.where(np.isnan(expected), middle, expected))
-        gaps = np.abs(self.profiles - np.nan_to_num(middle))
+        middle = np.nan_to_num(np.take_along_axis(np.sort(expected, axis=1), rank[:, None], axis=1))
+        profiles = np.where(np.isnan(expected), middle, expected)
+        gaps = np.abs(profiles - middle)
         gap, marked = gaps.max(axis=1), gaps.argmax(axis=1)
         unmarked = gaps <= np.maximum(gap / 2, 0.1)[:, None]
         self.ordinary = unmarked / unmarked.sum(axis=1, keepdims=True)  # (marker, cell_type) weights
-        self.background = (self.profiles * self.ordinary).sum(axis=1)
-        self.usable = n_known > 0
+        self.design = np.column_stack([profiles, (profiles * self.ordinary).sum(axis=1)])
+
         # Where the atlas's types are all alike, a missing type may be the one that differs.
         strong = pd.Series(gap).groupby(marked).transform("quantile", 0.95).to_numpy()
-        self.telling = self.usable & (gap >= np.maximum(0.5 * strong, 0.1))
+        self.telling = gap >= np.maximum(0.5 * strong, 0.1)
+        self.quiet = ~self.telling & (n_known > 0)
         targets = pd.Series(atlas["target"].values.astype(object))
-        is_orphan = ~self.telling & self.usable & ~targets.isin(["", *atlas["cell_type"].values.tolist()])
+        is_orphan = self.quiet & ~targets.isin(["", *atlas["cell_type"].values.tolist()])
         self.orphan_of, self.orphans = pd.factorize(targets.where(is_orphan))
+
+        # Faint markers belong to a bulk tissue, whose make-up differs between donors.
+        contrast = pd.Series(gap[self.telling]).groupby(marked[self.telling]).median()
+        contrast = contrast.reindex(range(n_types), fill_value=0).to_numpy()
+        self.is_bulk = contrast < _LEAST_PURE_CONTRAST
+        self.spread = _IMPURITY * (1 - contrast) ** 2
         self.call_error = _CALL_ERROR / (3 if self.levels.source == "uxm_fraction" else 1)
 
-    def markers_of(self, suspect: str) -> np.ndarray:
-        return (
-            np.asarray(self.orphan_of == self.orphans.get_loc(suspect))
-            if suspect
-            else np.zeros_like(self.usable)
-        )
-
     def verdict(self, observed: Observed) -> Verdict:
+        return self.decide(self.survey(observed))
+
+    def survey(self, observed: Observed) -> Survey:
         measured = self.levels.measure(observed)
-        if measured is None:
-            return Verdict()
-        used = np.flatnonzero(self.telling & (measured.reads > 0))
-        if len(used) < _FEWEST_MARKERS:
-            return Verdict()
-        level, inverted, reads = (values[used] for values in measured)
-        design = np.column_stack([self.profiles[used], self.background[used]])
+        if (
+            measured is None
+            or len(used := np.flatnonzero(self.telling & (measured.reads > 0))) < _FEWEST_MARKERS
+        ):
+            return Survey()
+        design, (level, inverted, reads) = self.design[used], (values[used] for values in measured)
         weights = 1 / (1 / reads + 0.05)
         plain = _regress(design, level, weights, self.call_error)
-        misfit = _misfit(level, plain.fitted, reads)
-        if misfit > _LARGEST_MISFIT:
+        if _misfit(level, plain.fitted, reads) > _LARGEST_MISFIT:
             mirrored = _regress(design, inverted, weights, self.call_error)
-            return Verdict(INVERTED if mirrored.loss < plain.loss / 2 else WRONG_BUILD, 1.0)
-        return self._missing_type(measured, plain.shares)
-
-    def _missing_type(self, measured: Measured, shares: np.ndarray) -> Verdict:
-        fitted = np.clip(self.profiles @ shares[:-1] + self.background * shares[-1], 0.03, 0.97)
-        weights = measured.reads / (fitted * (1 - fitted) * (1 + 0.02 * measured.reads))
-        contrary = np.where(
-            self.background > 0.5, 1 - _CONTRAST, _CONTRAST + (1 - _CONTRAST) * self.background
-        )
-        contrary = np.where(self.background > 0.5, contrary * self.background, contrary)
-        suspect = self._suspect(np.nan_to_num(measured.level - fitted), contrary - self.background, weights)
-        own = self.markers_of(suspect)
-        used = np.flatnonzero((self.telling | own) & (measured.reads > 0))
-        design = np.column_stack([self.profiles[used], np.where(own, contrary, self.background)[used]])
-        level, weights = measured.level[used], weights[used]
+            return Survey(INVERTED if mirrored.loss < plain.loss / 2 else WRONG_BUILD)
+        weights = self._precision(measured, plain.shares)[used]
         without, fit = (_regress(each, level, weights, self.call_error) for each in (design[:, :-1], design))
-        dispersion = max(fit.loss / max(len(used) - np.count_nonzero(fit.shares), 1), 0.5)
-        if fit.shares[-1] >= LEAST_UNEXPLAINED and without.loss - fit.loss > 9 * dispersion:
-            return Verdict.missing(float(fit.shares[-1]), suspect)
-        return Verdict(suspect=suspect)
+        dispersion = max(fit.loss / max(len(used) - np.count_nonzero(fit.shares), 1), 1)
+        evidence = np.sqrt(max(without.loss - fit.loss, 0) / dispersion)
+        return Survey("", fit.shares, evidence, self._strays(measured, fit.shares))
 
-    def _suspect(self, residual: np.ndarray, signal: np.ndarray, weights: np.ndarray) -> str:
-        """The target that is not in the atlas and whose markers stray the most, if they clearly do."""
-        rows = np.flatnonzero((self.orphan_of >= 0) & (weights > 0))
-        if not len(rows):
-            return ""
-        group, residual, signal, weights = (
-            each[rows] for each in (self.orphan_of, residual, signal, weights)
+    def decide(self, survey: Survey) -> Verdict:
+        if survey.mismatch or survey.shares is None:
+            return Verdict(survey.mismatch, float(bool(survey.mismatch)))
+        known, shortfall, strays = survey.shares[:-1], float(survey.shares[-1]), survey.strays
+        noise = shortfall / max(survey.evidence, 1e-9)
+        allowance = np.sqrt(noise**2 + self.spread**2 @ (known * (known + shortfall)))
+        is_clear = shortfall > _LEAST_EVIDENCE * allowance or (strays.found and survey.evidence > 2)
+        # A named type's markers measure it best, unless more than that type is missing.
+        unexplained = (
+            shortfall
+            if is_clear and shortfall > strays.share + 2 * noise * bool(strays.target)
+            else strays.share
         )
-        precision = np.bincount(group, weights * signal**2) + 1e-9
-        shares = np.bincount(group, weights * signal * residual) / precision
-        scatter = np.bincount(group, (weights * signal * (residual - shares[group] * signal)) ** 2)
-        evidence = shares * precision / np.sqrt(np.maximum(scatter, precision))
-        evidence *= (shares >= LEAST_UNEXPLAINED) & (np.bincount(group) >= 3)
-        return str(self.orphans[evidence.argmax()]) if evidence.max() > 3.5 else ""
+        if unexplained < LEAST_UNEXPLAINED:
+            return Verdict()
+        cause = f"about {unexplained:.0%} of the DNA comes from a cell type that is missing from the atlas"
+        if strays.target:
+            cause += f", probably {strays.target}"
+        elif shortfall > 0.5:
+            cause += ", or the genome build is wrong"
+        return Verdict(cause, unexplained)
+
+    def _precision(self, measured: Measured, shares: np.ndarray) -> np.ndarray:
+        fitted, shared = np.clip(self.design @ shares, 0.03, 0.97), self.levels.shared_noise(shares)
+        return np.asarray(measured.reads / (fitted * (1 - fitted) * (1 + shared * measured.reads)))
+
+    def _strays(self, measured: Measured, shares: np.ndarray) -> Strays:
+        rows = np.flatnonzero(self.quiet & (measured.reads > 0))
+        usual = self.design[rows, -1]
+        signal = _CONTRAST * np.where(usual > 0.5, -usual, 1 - usual)
+        # The share of a type that is marked here, and no other, that each marker calls for.
+        called = (measured.level[rows] - self.design[rows] @ shares) / signal
+        weights, group = self._precision(measured, shares)[rows] * signal**2, self.orphan_of[rows] + 1
+        precision = np.bincount(group, weights, 1) + 1e-9
+        means = np.bincount(group, weights * called, 1) / precision
+        scatter = np.bincount(group, (weights * (called - means[group])) ** 2, 1)
+        evidence = means * precision / np.sqrt(np.maximum(scatter, precision))
+        is_clear = (evidence > 3.5) & (means >= LEAST_UNEXPLAINED) & (np.bincount(group, minlength=1) >= 3)
+        if is_clear[1:].any():
+            best = (means * is_clear)[1:].argmax()
+            return Strays(True, str(self.orphans[best]), min(float(means[best + 1]), 1))
+        is_stray = (called * np.sqrt(weights) > 3) & (called > 0.1)
+        return Strays(bool(is_stray.sum() >= max(3, len(rows) / 200)))
 
 
 def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_error: float) -> _Fit:

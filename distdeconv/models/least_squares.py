@@ -4,9 +4,10 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import nnls
 
-from distdeconv.errors import InputError, UsageError
+from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS, uxm_fractions
+from distdeconv.errors import InputError
 from distdeconv.models.base import Estimate, Model, require_data
-from distdeconv.models.levels import UXM_MIN_CPGS, marks_by_methylation, share
+from distdeconv.models.levels import share
 from distdeconv.models.observed import Observed
 from distdeconv.options.models import ModelOptions
 
@@ -14,10 +15,7 @@ from distdeconv.options.models import ModelOptions
 class Uxm(Model):
     def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
         super().__init__(atlas, options)
-        made_with = atlas.attrs.get("uxm_min_cpgs")
-        self.min_cpgs = options.min_cpgs or made_with or UXM_MIN_CPGS
-        if made_with not in (None, self.min_cpgs):
-            raise UsageError(f"the atlas counts reads of {made_with} or more CpGs. Leave out --min-cpgs.")
+        self.min_cpgs = options.min_cpgs or atlas.attrs.get("uxm_min_cpgs", DEFAULT_MIN_CPGS)
         self.counted, self.fractions = uxm_fractions(atlas, self.min_cpgs)
 
     def estimate(self, observed: Observed) -> Estimate:
@@ -28,16 +26,6 @@ class Uxm(Model):
         return _regress(
             self.fractions, hits, totals, totals if self.options.weighted else np.ones(len(totals))
         ).judged(self.review(observed)[0])
-
-
-def uxm_fractions(atlas: xr.Dataset, min_cpgs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The class that each marker counts (0 for U, 2 for M), and its share as (marker, cell_type)."""
-    n_markers = atlas.sizes["marker"]
-    counted = 2 * marks_by_methylation(atlas)
-    if "uxm_fraction" in atlas:
-        return counted, atlas["uxm_fraction"].values.T
-    counts = atlas["uxm_counts"].sel(min_cpgs=min_cpgs).values
-    return counted, share(counts[:, np.arange(n_markers), counted], counts.sum(axis=2)).T
 
 
 class Nnls(Model):

@@ -8,9 +8,9 @@ import xarray as xr
 from distdeconv.atlases.layout import sum_per_marker
 from distdeconv.atlases.schema import LABELS
 from distdeconv.atlases.shrinkage import USUAL_DONOR_VARIATION
+from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS
 from distdeconv.models.observed import Observed
 
-UXM_MIN_CPGS = 4
 _CALLS_PER_READ = 4  # assumed where only calls are counted
 
 
@@ -27,11 +27,13 @@ class Levels:
 
     def __init__(self, atlas: xr.Dataset, min_cpgs: int | None) -> None:
         self.n_cpgs = atlas["n_cpgs"].values
-        self.min_cpgs = atlas.attrs.get("uxm_min_cpgs") or min_cpgs or UXM_MIN_CPGS
+        self.min_cpgs = atlas.attrs.get("uxm_min_cpgs") or min_cpgs or DEFAULT_MIN_CPGS
         self.source = next(
             name for name in ("marker_meth", "bins", "uxm_fraction", "epistate_lambda") if name in atlas
         )
-        self.is_hyper = marks_by_methylation(atlas)
+        self.is_hyper = np.zeros(len(self.n_cpgs), bool)
+        if "direction" in atlas.variables:
+            self.is_hyper = atlas["direction"].values == "M"
         values, reads = atlas[self.source].values, np.inf
         if self.source == "marker_meth":
             depth = atlas["marker_depth"].values
@@ -51,8 +53,11 @@ class Levels:
         variation = USUAL_DONOR_VARIATION
         if "state_reads" in atlas:
             reads, variation = atlas["state_reads"].values, atlas["donor_variation"].values
-        # (marker, cell_type): the variance that atlas and donor add, as a share of one read's
         self.noise = np.broadcast_to(1 / np.fmax(reads, 1) + variation, values.shape).T.copy()
+
+    def shared_noise(self, proportions: np.ndarray) -> np.ndarray:
+        """By marker, the variance that the atlas's error and the donor add, as a share of one read's."""
+        return np.asarray(self.noise @ proportions[: self.noise.shape[1]] ** 2)
 
     def measure(self, observed: Observed) -> Measured | None:
         """None if the sample lacks the form that the atlas has."""
@@ -80,13 +85,6 @@ class Levels:
         else:
             return None
         return Measured(level, 1 - level, reads)
-
-
-def marks_by_methylation(atlas: xr.Dataset) -> np.ndarray:
-    """By marker: whether M reads mark its target, and not U reads."""
-    if "direction" in atlas.variables:
-        return np.asarray(atlas["direction"].values == "M")
-    return np.zeros(atlas.sizes["marker"], bool)
 
 
 def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

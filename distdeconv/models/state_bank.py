@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distdeconv.accelerate import vector_kernel
+from distdeconv.accelerate import inline, vector_kernel
 from distdeconv.clipping import MarkerReads
 from distdeconv.fragments import METHYLATED, UNOBSERVED
 
 _ERROR_SPREAD = 0.02  # of the prior on each rate
 _ERROR_RANGE = (-0.1, 0.25)
-_NUDGE = 1e-5
+_FEWEST_CALLS = 3
+_MOST_CALLS = 30  # of a piece are used for the rates, so that nothing underflows
 
 
 class Bank(NamedTuple):
@@ -40,27 +41,76 @@ def chances(
 
 
 def fit_errors(banks: Sequence[Bank], pieces: MarkerReads, proportions: np.ndarray) -> np.ndarray:
-    """The most probable rates for a sample of these proportions, by Fisher scoring."""
+    """The rates at which the high and the low states get as many methylated calls as they should.
+
+    Maximum likelihood would lean on the CpGs nearest 0 and 1, where the atlas's own noise looks like error.
+    """
+    # A read of few calls cannot tell a wrong call from another state.
+    pieces = pieces.take(pieces.n_observed >= _FEWEST_CALLS)
+    rows = pieces.marker, pieces.cpg, pieces.begin, pieces.length, pieces.calls
     mixed = [bank._replace(weights=bank.weights @ proportions[:, None]) for bank in banks]
-    row_of, errors, step, best = np.arange(pieces.n_rows), np.zeros(2), np.zeros(2), -np.inf
-
-    def logs(at: np.ndarray) -> np.ndarray:
-        return chances(mixed, pieces, row_of, at)[1]
-
-    for _ in range(12):
-        trial = np.clip(errors + step, *_ERROR_RANGE)
-        here = logs(trial)
-        value = pieces.count @ here - trial @ trial / (2 * _ERROR_SPREAD**2)
-        if value < best:
-            step /= 2
-            continue
-        scores = np.array([logs(trial + nudge) - here for nudge in _NUDGE * np.eye(2)]) / _NUDGE
-        gradient = scores @ pieces.count - trial / _ERROR_SPREAD**2
-        step = np.linalg.solve((scores * pieces.count) @ scores.T + np.eye(2) / _ERROR_SPREAD**2, gradient)
-        if step @ gradient < 1 or value - best < 0.5:
-            return np.asarray(np.clip(trial + step, *_ERROR_RANGE))
-        errors, best = trial, value
+    errors, scores = np.zeros(2), np.empty((pieces.n_rows, 4))
+    for _ in range(10):
+        for bank in mixed:
+            _score(*rows, *bank, errors, scores)
+        residuals = scores[:, :2].T * pieces.count
+        slope, noise = residuals @ scores[:, 2:], residuals @ scores[:, :2] + np.eye(2)
+        gain = np.linalg.solve(noise, slope).T
+        precision = gain @ slope + np.eye(2) / _ERROR_SPREAD**2
+        step = np.linalg.solve(precision, gain @ residuals.sum(axis=1) - errors / _ERROR_SPREAD**2)
+        errors = np.clip(errors + step, *_ERROR_RANGE)
+        if step @ precision @ step < 2:
+            break
     return errors
+
+
+@inline
+def _with_errors(usual: float, gained: float, lost: float) -> float:
+    """However clean a sample is, no call becomes impossible."""
+    return min(max(usual + gained * (1 - usual) - lost * usual, usual / 4), 0.75 + usual / 4)
+
+
+@vector_kernel
+def _score(
+    marker: np.ndarray,
+    cpg: np.ndarray,
+    begin: np.ndarray,
+    length: np.ndarray,
+    calls: np.ndarray,
+    theta: np.ndarray,
+    shift: np.ndarray,
+    slot: np.ndarray,
+    weights: np.ndarray,
+    errors: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Per piece: its residuals at low and at high CpGs, then its log-likelihood's slope in each rate."""
+    gained, lost = errors[0], errors[1]
+    for piece in range(len(marker)):
+        mine = slot[marker[piece]]
+        if mine < 0:
+            continue
+        out[piece, 0] = out[piece, 1] = out[piece, 2] = out[piece, 3] = 0.0
+        total = 0.0
+        for state in range(theta.shape[1]):
+            share = weights[mine, state, 0]
+            low = high = low_slope = high_slope = 0.0
+            for at in range(min(length[piece], _MOST_CALLS) if share > 0 else 0):
+                call = calls[np.uint64(begin[piece] + at)]
+                if call != UNOBSERVED:
+                    usual = theta[np.uint64(cpg[piece] + shift[marker[piece]] + at), state]
+                    residual = call - _with_errors(usual, gained, lost)
+                    chance = 1 - abs(residual)
+                    share, slope = share * chance, (2.0 * call - 1) / chance
+                    low, high = low + residual * (1 - usual), high - residual * usual
+                    low_slope, high_slope = low_slope + slope * (1 - usual), high_slope - slope * usual
+            total += share
+            out[piece, 0] += share * low
+            out[piece, 1] += share * high
+            out[piece, 2] += share * low_slope
+            out[piece, 3] += share * high_slope
+        for column in range(4):
+            out[piece, column] /= total + 1e-300
 
 
 @vector_kernel
@@ -82,7 +132,7 @@ def _multiply(
     log_scale: np.ndarray,
 ) -> None:
     """Leaves each row that it touches with a sum of 1."""
-    n_states, n_types = weights.shape[1:]
+    (n_states, n_types), gained, lost = weights.shape[1:], errors[0], errors[1]
     for piece in range(len(marker)):
         row, mine = row_of[piece], slot[marker[piece]]
         if mine < 0:
@@ -94,10 +144,7 @@ def _multiply(
             if call != UNOBSERVED:
                 base, sign = (0.0, 1.0) if call == METHYLATED else (1.0, -1.0)
                 for state in range(n_states):
-                    usual = theta[site, state]
-                    chance = usual + errors[0] * (1 - usual) - errors[1] * usual
-                    # However clean a sample is, no call becomes impossible.
-                    by_state[state] *= base + sign * min(max(chance, usual / 4), 0.75 + usual / 4)
+                    by_state[state] *= base + sign * _with_errors(theta[site, state], gained, lost)
             if at & 15 == 15:
                 total = 0.0
                 for state in range(n_states):

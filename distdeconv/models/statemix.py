@@ -3,16 +3,17 @@
 import numpy as np
 import xarray as xr
 
+from distdeconv.clipping import MarkerReads
 from distdeconv.models.base import Estimate, Likelihood, require_data
-from distdeconv.models.goodness import LEAST_EVIDENCE, LEAST_UNEXPLAINED, Verdict
+from distdeconv.models.goodness import LEAST_UNEXPLAINED, Survey, Verdict
 from distdeconv.models.observed import Observed
 from distdeconv.models.read_level import ReadModel, Units
-from distdeconv.models.solver import solve
+from distdeconv.models.solver import Solution
 from distdeconv.models.state_bank import Bank, chances, fit_errors
 from distdeconv.models.uncertainty import summarise
 from distdeconv.options.models import ModelOptions
 
-_CELLS_FOR_ERRORS = 200_000  # pieces of reads × states: enough to fit the two rates
+_MOST_ABSORBED = 0.75
 
 
 class Statemix(ReadModel):
@@ -26,13 +27,13 @@ class Statemix(ReadModel):
         self.usable_markers = atlas["state_reads"].values.any(axis=0)
         self.n_types, has_own = atlas.sizes["cell_type"], atlas["profile_prior"].values > 0
         weights = atlas["state_weights"].values.transpose(1, 2, 0)
-        self.shared = Bank(
+        shared = Bank(
             np.ascontiguousarray(atlas["theta"].values.T),
             np.zeros(len(has_own), np.int64),
             np.where(has_own, -1, np.arange(len(has_own))),
             np.ascontiguousarray(np.concatenate([weights, weights @ self.check.ordinary[..., None]], axis=2)),
         )
-        self.own = [self._own_profiles(atlas, has_own)] if has_own.any() else []
+        self.banks = [shared, self._own_profiles(atlas, has_own)] if has_own.any() else [shared]
 
     def _own_profiles(self, atlas: xr.Dataset, has_own: np.ndarray) -> Bank:
         """Here each cell type is a state of its own, as in CelFiE-ISH."""
@@ -50,62 +51,61 @@ class Statemix(ReadModel):
         )
 
     def rows(self, units: Units) -> Likelihood:
-        return self._known(self._rows(units, np.zeros(2)))
+        return _known(self._rows(units, np.zeros(2)))
 
     def estimate(self, observed: Observed) -> Estimate:
-        units, verdict = self.units(self.usable_reads(observed)), self.check.verdict(observed)
+        units, survey = self.units(self.usable_reads(observed)), self.check.survey(observed)
         require_data(len(units.heads))
-        start, errors = self._first_guess(units)
-        everything = self._rows(units, errors, verdict.suspect)
-        rows, solution = self._known(everything), None
-        if not verdict.is_mismatch:
-            part = everything.take((self.check.telling | self.check.markers_of(verdict.suspect))[rows.marker])
-            if len(part.weights):
-                fit = solve(
-                    part.matrix, part.weights, np.append(start * 0.99, 0.01), self.options.max_iterations
-                )
-                share = fit.proportions[-1]
-                self.debug = (share, self.profile(part, fit.proportions).presence()[-1], verdict)
-                if (
-                    share >= LEAST_UNEXPLAINED
-                    and self.profile(part, fit.proportions).presence()[-1] > LEAST_EVIDENCE
-                ):
-                    rows, solution = part, fit
-        if solution is None:
-            solution = solve(rows.matrix, rows.weights, start, self.options.max_iterations)
-            verdict = verdict if verdict.is_mismatch else Verdict()
-        else:
-            verdict = Verdict.missing(share, verdict.suspect)
-        estimate = self.described(rows, solution)
-        estimate.more |= {
-            name: values[: self.n_types]
-            for name, values in summarise(self.profile(rows, solution.proportions)).items()
-        }
-        estimate.proportions = solution.proportions[: self.n_types]
+        errors = np.zeros(2) if survey.shares is None else self._errors(units.pieces, survey.shares)
+        rows = self._rows(units, errors)
+        estimate, start, verdict = None, None, self.check.decide(survey)
+        if survey.shares is not None:
+            telling = rows.take(self.check.telling[rows.marker])
+            estimate, start, verdict = self._allowing_for_missing(telling, survey)
+        if estimate is None:
+            known = _known(rows)
+            estimate = self._with_doubt(known, self.solve(known, start))
         estimate.more["call_error"] = errors.sum()
         return estimate.judged(verdict)
 
-    def _first_guess(self, units: Units) -> tuple[np.ndarray, np.ndarray]:
-        """Rough proportions, and the sample's rates of wrong calls."""
-        rows = self.rows(units)
-        start = solve(rows.matrix, rows.weights, max_iterations=2).proportions
-        return start, fit_errors([self.shared, *self.own], units.pieces, np.append(start, 0))
-
-    def _rows(self, units: Units, errors: np.ndarray, suspect: str = "") -> Likelihood:
-        shared = self._with_suspect(suspect) if suspect else self.shared
-        matrix, log_scale = chances([shared, *self.own], units.pieces, units.row_of, errors)
-        return Likelihood(
-            matrix, units.pieces.count[units.heads].astype(float), units.pieces.marker[units.heads], log_scale
+    def _allowing_for_missing(
+        self, rows: Likelihood, survey: Survey
+    ) -> tuple[Estimate | None, np.ndarray | None, Verdict]:
+        """The estimate if a type is missing, else a start for the fit without one."""
+        if not len(rows.weights):
+            return None, None, Verdict()
+        free = self.solve(rows)
+        shares = free.proportions
+        evidence = self.profile(rows, shares).presence()[-1] if shares[-1] >= LEAST_UNEXPLAINED else 0.0
+        self.debug = (shares[-1], evidence)
+        verdict = self.check.decide(survey._replace(shares=shares, evidence=evidence))
+        if not verdict.cause:
+            return None, shares[:-1] + shares[-1] / self.n_types, verdict
+        estimate, rest = self._with_doubt(rows, free), 1 - verdict.unexplained
+        if verdict.unexplained != shares[-1]:
+            mixed = rest * rows.matrix[:, :-1] + verdict.unexplained * rows.matrix[:, -1:]
+            estimate.proportions = rest * self.solve(rows._replace(matrix=mixed)).proportions
+        # Cells that the atlas lacks may be part of a bulk tissue, so such a type gets its part of them.
+        growth = np.where(self.check.is_bulk, 1 / max(rest, 1 - _MOST_ABSORBED), 1)
+        estimate.proportions = estimate.proportions * growth
+        estimate.widen(
+            estimate.proportions, np.clip(estimate.more["ci_high"] * growth, estimate.proportions, 1)
         )
+        return estimate, None, verdict
 
-    def _known(self, rows: Likelihood) -> Likelihood:
-        return rows._replace(matrix=np.ascontiguousarray(rows.matrix[:, : self.n_types]))
+    def _with_doubt(self, rows: Likelihood, solution: Solution) -> Estimate:
+        estimate, doubt = self.described(rows, solution), summarise(self.profile(rows, solution.proportions))
+        estimate.proportions = solution.proportions[: self.n_types]
+        estimate.more |= {name: values[: self.n_types] for name, values in doubt.items()}
+        return estimate
 
-    def _with_suspect(self, suspect: str) -> Bank:
-        """At its own markers, the missing type is mostly in a last state that is unlike the other types."""
-        own = self.check.markers_of(suspect)
-        contrary = np.where(self.check.background > 0.5, 0.04, 0.94).repeat(self.n_cpgs)
-        weights = np.pad(self.shared.weights, ((0, 0), (0, 1), (0, 0)))
-        weights[own, :, -1] *= 0.12
-        weights[own, -1, -1] = 0.88
-        return self.shared._replace(theta=np.column_stack([self.shared.theta, contrary]), weights=weights)
+    def _errors(self, pieces: MarkerReads, shares: np.ndarray) -> np.ndarray:
+        """Where no type stands out, the rarer states are too poorly known to measure errors against."""
+        return fit_errors(self.banks, pieces.take(self.check.telling[pieces.marker]), shares)
+
+    def _rows(self, units: Units, errors: np.ndarray) -> Likelihood:
+        return units.likelihood(*chances(self.banks, units.pieces, units.row_of, errors))
+
+
+def _known(rows: Likelihood) -> Likelihood:
+    return rows._replace(matrix=np.ascontiguousarray(rows.matrix[:, :-1]))
