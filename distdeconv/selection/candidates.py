@@ -9,6 +9,7 @@ from distdeconv.errors import InputError
 from distdeconv.genome.index import is_autosome
 from distdeconv.limits import MAX_MARKER_CPGS
 from distdeconv.options.markers import MarkerRules
+from distdeconv.paths import shown
 from distdeconv.reference.store import Reference
 from distdeconv.reference.summaries import split_by_chunk
 from distdeconv.selection.segmentation import GRID, line_up, segment
@@ -21,18 +22,22 @@ _WINDOW_BASES, _WINDOW_CPGS = 500, 5
 _MOST_TYPE_CPGS = 25_000_000  # cell types × CpGs in a task: 200 MB of pooled counts
 
 
-def genome_parts(reference: Reference) -> list[Part]:
-    """About a stored chunk each."""
-    size = GRID * max(min(reference.chunk_size, _MOST_TYPE_CPGS // len(reference.cell_types)) // GRID, 1)
-    parts = (range(start, min(start + size, reference.n_cpgs)) for start in range(0, reference.n_cpgs, size))
-    has_data = reference.chunk_depth.any(axis=0)
-    return [
-        part
-        for part in parts
-        if has_data[
-            max(part.start - GRID, 0) // reference.chunk_size : part[-1] // reference.chunk_size + 2
-        ].any()
-    ]
+def genome_parts(reference: Reference, settings: MarkerRules) -> list[Part]:
+    """About a stored chunk each. Those with nothing to search in or beside them are left out."""
+    chunk, bounds = reference.chunk_size, reference.index.bounds
+    size = GRID * max(min(chunk, _MOST_TYPE_CPGS // len(reference.cell_types)) // GRID, 1)
+    has_data, parts = reference.chunk_depth.any(axis=0), []
+    for start in range(0, reference.n_cpgs, size):
+        low, stop = max(start - GRID, 0), min(start + size, reference.n_cpgs)
+        contigs = np.append(low, bounds[(bounds > low) & (bounds < stop)])
+        if (
+            has_data[low // chunk : stop // chunk + 2].any()
+            and _is_searched(reference, contigs, settings).any()
+        ):
+            parts.append(range(start, stop))
+    if not parts:
+        raise InputError(f"{shown(reference.path)} has no data on autosomes. Give --all-contigs.")
+    return list(parts)
 
 
 def region_parts(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> list[Part]:
@@ -96,5 +101,6 @@ def _windows(part: range, reference: Reference, settings: MarkerRules) -> tuple[
 
 def _is_searched(reference: Reference, sites: np.ndarray, settings: MarkerRules) -> np.ndarray:
     index = reference.index
-    wanted = np.array([settings.all_contigs or is_autosome(contig.name) for contig in index.contigs])
-    return wanted[np.minimum(index.contig_of(sites), len(wanted) - 1)]
+    contigs = np.minimum(index.contig_of(sites), len(index.contigs) - 1)
+    others = [at for at in np.unique(contigs) if not is_autosome(index.contigs[at].name)]
+    return settings.all_contigs | ~np.isin(contigs, others)

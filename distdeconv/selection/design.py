@@ -6,12 +6,14 @@ _WORKING_SET = 1024
 
 
 def choose(effects: np.ndarray, starts: np.ndarray, ends: np.ndarray, budget: int) -> np.ndarray:
-    """Up to `budget` candidates, no two of which overlap, in the order of their choice.
+    """Up to `budget` candidates, no two of which overlap, in the order of their choice. `starts` ascend.
 
     Candidate `i` measures `effects[i] @ proportions` with a variance of 1. Gains only shrink as the design
     grows, give or take, so the best few are followed exactly until the best of the others may have caught up.
     """
     chosen: list[int] = []
+    first_near = np.searchsorted(np.maximum.accumulate(ends), starts, "right")
+    end_near = np.searchsorted(starts, ends)
     is_free, covariance = np.ones(len(effects), bool), posterior(effects[:0])
     while len(chosen) < budget and is_free.any():
         free = np.flatnonzero(is_free)
@@ -23,7 +25,8 @@ def choose(effects: np.ndarray, starts: np.ndarray, ends: np.ndarray, budget: in
         own, best = effects[working], 0
         while len(chosen) < budget:
             chosen.append(taken := working[best])
-            is_free &= (starts >= ends[taken]) | (ends <= starts[taken])
+            near = slice(first_near[taken], end_near[taken])
+            is_free[near] &= ends[near] <= starts[taken]
             step = moved[best] / np.sqrt(1 + own[best] @ moved[best])
             covariance -= np.outer(step, step)
             moved -= np.outer(own @ step, step)

@@ -35,8 +35,6 @@ class Search:
 
         `score` holds about `rows` values per candidate in memory.
         """
-        if not parts:
-            return no_hits()
         combine, needs = (
             partial(_join, keep),
             Needs(min(rows * self.reference.chunk_size, _MOST_CELLS) * _CELL_BYTES),

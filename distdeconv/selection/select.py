@@ -64,11 +64,10 @@ def _check_reference(reference: Reference, settings: MarkerRules) -> None:
 
 def _select(reference: Reference, regions: pd.DataFrame | None, settings: MarkerRules) -> pd.DataFrame:
     search = Search(reference, settings, list_contrasts(reference.cell_types, settings))
-    sites = reference.sites()
     if regions is None:
-        parts = genome_parts(reference)
+        parts = genome_parts(reference, settings)
     else:
-        starts, ends = place_regions(regions, sites)
+        starts, ends = place_regions(regions, reference.sites())
         usable = usable_regions(reference, regions, starts, ends, settings)
         regions = regions.assign(first=starts, stop=ends)[usable]
         parts = region_parts(reference, starts[usable], ends[usable])
@@ -78,7 +77,7 @@ def _select(reference: Reference, regions: pd.DataFrame | None, settings: Marker
             f"{shown(reference.path)}: no region passes the filters of --method {settings.method}. "
             "Check the cell type labels and the depth, or loosen the filters (see --help)."
         )
-    table = _as_list(found, search, regions, sites)
+    table = _as_list(found, search, regions, reference.sites())
     _report_shortfall(table, search)
     return table
 

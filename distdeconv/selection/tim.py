@@ -10,7 +10,6 @@ from distdeconv.reference.summaries import region_counts
 from distdeconv.selection.candidates import Part
 from distdeconv.selection.pooled import pooled_hits, unshared
 from distdeconv.selection.search import Search, best_of, quantile
-from distdeconv.selection.segmentation import line_up
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +35,16 @@ def _distance(values: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.nda
 def _widened(search: Search, found: pd.DataFrame) -> pd.DataFrame:
     """Adds flanks and merges overlaps. A region has its best site's scores; one with two targets goes."""
     sites, flank = search.reference.sites(), search.settings.flank
-    places = line_up(sites)
     if sites.positions is None:
         flank = round(flank / _BASES_PER_CPG)
         log.info("The reference has no genome, so the flanks are %d CpGs wide.", flank)
-        places += np.arange(len(places))
-    found = found.sort_values("first", kind="stable")
-    low, high = places[found["first"]] - flank, places[found["stop"] - 1] + flank
-    region = np.cumsum(np.append(True, low[1:] > np.maximum.accumulate(high)[:-1]))
-    found = found.assign(first=np.searchsorted(places, low), stop=np.searchsorted(places, high, "right"))
-    merged = found.groupby(region)
-    found = found.assign(first=merged["first"].transform("min"), stop=merged["stop"].transform("max"))
-    found = found[merged["contrast"].transform("nunique") == 1]
-    return best_of(found, search.top).drop_duplicates("first", ignore_index=True)
+    found, regions = found.sort_values("first"), []
+    for contig, own in found.groupby(sites.contig_of(found["first"].to_numpy())):
+        start, stop = sites.bounds[contig : contig + 2]
+        line = np.arange(stop - start) if sites.positions is None else sites.positions[start:stop]
+        low, high = line[own["first"] - start] - flank, line[own["first"] - start] + flank
+        wide = own.assign(first=start + line.searchsorted(low), stop=start + line.searchsorted(high, "right"))
+        merged = wide.groupby(np.cumsum(np.append(True, low[1:] > high[:-1])))
+        wide = wide.assign(first=merged["first"].transform("min"), stop=merged["stop"].transform("max"))
+        regions.append(wide[merged["contrast"].transform("nunique") == 1])
+    return best_of(pd.concat(regions), search.top).drop_duplicates("first", ignore_index=True)

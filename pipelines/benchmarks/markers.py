@@ -7,6 +7,7 @@ FOLDER keeps the simulated references between runs. `speed` needs `wgbstools` on
 
 import argparse
 import logging
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,17 @@ from distdeconv.validation.scores import nrmse
 
 METHODS = ("info", "uxm", "celfeer", "tim")
 
+# Each stored sample stands in for several, and is read anew for each.
+WITH_200_SAMPLES = """
+import sys, numpy as np, distdeconv
+from distdeconv.reference.store import Reference
+stored = Reference.open(sys.argv[1])
+types, donors = np.divmod(np.arange(200), 5)
+many = stored.select(np.argsort(stored.type_of_sample, kind="stable")[types % 8 * 3 + (donors + types // 8) % 3])
+many.samples["cell_type"], many.samples["donor"] = types.astype(str), donors.astype(str)
+distdeconv.markers(many, method=sys.argv[2], workers=1)
+"""
+
 
 def reference(folder: Path, donors: int, depth: float, **world: Any) -> Path:
     """The folder of a simulation and its `reference.zarr`."""
@@ -35,6 +47,10 @@ def reference(folder: Path, donors: int, depth: float, **world: Any) -> Path:
     return home
 
 
+def large_reference(folder: Path, seed: int) -> Path:
+    return reference(folder, 3, 15, seed=seed, cpgs=2_000_000, cell_types=8)
+
+
 def select(home: Path, method: str) -> list[Any]:
     """The command line."""
     options = ["--method", method, "--workers", 1]
@@ -42,15 +58,19 @@ def select(home: Path, method: str) -> list[Any]:
 
 
 def speed(folder: Path, seed: int) -> None:
-    home = reference(folder, 3, 15, seed=seed, cpgs=2_000_000, cell_types=8)
+    home = large_reference(folder, seed)
     sheet = pd.read_csv(home / "reference.tsv", sep="\t")
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch, genome = Path(name), ["--genome", f"distdeconv-markers-{seed}"]
         sheet[["sample", "cell_type"]].to_csv(scratch / "groups.csv", header=["name", "group"], index=False)
         betas = [f"{sample}.beta" for sample in sheet["sample"]]
+        store = distdeconv.open_store(home / "reference.zarr")
+        for at, beta in enumerate(betas):  # what `pat2beta` writes, at depths under 256
+            store[["meth", "depth"]].isel(sample=at).to_dataarray().values.T.astype(np.uint8).tofile(
+                scratch / beta
+            )
         steps = {
             "init_genome": [genome[1], "--fasta_path", home / "genome.fa", "--no_default", "-f"],
-            "pat2beta": [*(home / path for path in sheet["path"]), *genome, "-o", "."],
             "segment": ["--betas", *betas, *genome, "-o", "blocks.bed"],
             "beta_to_blocks": [*betas, "-b", "blocks.bed", "-o", "."],
             "find_markers": [
@@ -70,7 +90,7 @@ def speed(folder: Path, seed: int) -> None:
             step: measure_command(["wgbstools", step, *words, "-@", 1], cwd=scratch)
             for step, words in steps.items()
         }
-    timed = list(steps)[2:]
+    timed = list(steps)[1:]
     total = sum(peer[step].cpu for step in timed)
     rows: list[list[Any]] = [[f"wgbstools {step}", peer[step].cpu, peer[step].peak_mb, ""] for step in timed]
     for method in METHODS:
@@ -80,24 +100,17 @@ def speed(folder: Path, seed: int) -> None:
 
 
 def memory(folder: Path, seed: int) -> None:
-    """Each file is listed as several donors, since a sample's cost does not depend on its being a copy."""
     rows = []
-    for cpgs, cell_types, copies, depth in ((2**20, 4, 1, 5), (10 * 2**20, 4, 1, 5), (2**20, 40, 5, 30)):
-        home = reference(folder, 1, depth, seed=seed, cpgs=cpgs, cell_types=cell_types)
-        if copies > 1:
-            sheet = pd.read_csv(home / "reference.tsv", sep="\t")
-            sheet = pd.concat(
-                sheet.assign(sample=sheet["sample"] + f"_{copy}", donor=f"D{copy}") for copy in range(copies)
-            )
-            sheet.to_csv(home / "copies.tsv", sep="\t", index=False)
-            distdeconv.ingest(
-                home / "copies.tsv", home / "copies" / "reference.zarr", genome=home / "genome.fa"
-            )
-            home /= "copies"
+    for cpgs in (600_000, 6_000_000):
+        home = reference(folder, 1, 5, seed=seed, cpgs=cpgs, cell_types=3)
         for method in METHODS:
             cost = measure_command(select(home, method))
-            rows.append([cpgs, cell_types * copies, depth, method, cost.cpu, cost.peak_mb])
-    print_table(["CpGs", "Samples", "Depth", "Method", "CPU s", "Peak MB"], rows)
+            rows.append([cpgs, 3, 3, method, cost.cpu, cost.peak_mb])
+    store = large_reference(folder, seed) / "reference.zarr"
+    for method in METHODS:
+        cost = measure_command([sys.executable, "-c", WITH_200_SAMPLES, store, method])
+        rows.append([2_000_000, 200, 40, method, cost.cpu, cost.peak_mb])
+    print_table(["CpGs", "Samples", "Types", "Method", "CPU s", "Peak MB"], rows)
 
 
 def recovery(folder: Path, seed: int) -> None:

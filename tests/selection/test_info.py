@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import distdeconv
+from distdeconv.reference.store import Reference
+from distdeconv.selection import design
+from distdeconv.selection.coverage import MOST_CALLS, fragment_counts
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_design_equals_a_plain_greedy_search(seed):
+    random, n_types = np.random.default_rng(seed), 4
+    effects, starts = 5 * random.normal(size=(60, n_types)), np.sort(random.integers(400, size=60))
+    ends = starts + random.integers(1, 25, 60)
+    basis = np.linalg.qr(np.eye(n_types) - 1 / n_types)[0][:, :-1]
+
+    def variance(rows):
+        within = effects[rows] @ basis
+        return np.trace(np.linalg.inv(within.T @ within + n_types * (n_types + 1) * np.eye(n_types - 1)))
+
+    chosen = []
+    for _ in range(12):
+        free = [at for at in range(60) if all(starts[at] >= ends[c] or ends[at] <= starts[c] for c in chosen)]
+        chosen.append(min(free, key=lambda at: variance([*chosen, at])))
+    assert design.choose(effects, starts, ends, 12).tolist() == chosen
+    without_first = variance(chosen[1:]) / variance(chosen) - 1
+    assert design.losses(effects[chosen])[0].sum() == pytest.approx(without_first)
+
+
+def test_a_small_working_set_costs_the_design_little(monkeypatch):
+    effects, starts = np.random.default_rng(0).exponential(size=(500, 6)) ** 2, np.arange(500)
+    exact = design.choose(effects, starts, starts + 1, 100)
+    monkeypatch.setattr(design, "_WORKING_SET", 16)
+    lazy = design.choose(effects, starts, starts + 1, 100)
+    assert len(set(lazy)) == 100
+    assert np.trace(design.posterior(effects[lazy])) < 1.02 * np.trace(design.posterior(effects[exact]))
+
+
+@pytest.mark.parametrize("length", [50, 167, 2000])
+def test_fragment_counts_equal_a_count_over_every_start(reference, length):
+    starts, ends, position = (
+        np.array([500, 503, 900]),
+        np.array([501, 520, 904]),
+        reference["position"].values,
+    )
+    for first, end, row in zip(
+        starts, ends, fragment_counts(Reference.open(reference), starts, ends, length), strict=True
+    ):
+        own = position[first:end]
+        calls = [((own >= at) & (own < at + length)).sum() for at in range(own[0] - length, own[-1] + 1)]
+        assert row * length == pytest.approx(np.bincount(np.minimum(calls, MOST_CALLS), minlength=7)[1:])
+
+
+def test_the_budget_goes_to_the_types_that_are_hard_to_tell_apart(blocks_reference):
+    strong, blunt = [[0.95, 0, 0, 0], [0, 0.95, 0, 0]], [[0, 0, 0.4, 0.15], [0, 0, 0.15, 0.4]]
+    reference, regions = blocks_reference(dict(zip("ABCD", np.array(40 * (strong + blunt)).T, strict=True)))
+    counts = distdeconv.markers(reference, regions=regions, top=10)["target"].value_counts()
+    assert counts.sum() == 40
+    assert min(counts["C"], counts["D"]) > 1.4 * max(counts["A"], counts["B"]) > 0
+
+
+def test_types_with_no_marker_of_their_own_are_told_apart_by_groups(blocks_reference):
+    groups = [[0.9, 0.9, 0, 0, 0], [0, 0.9, 0.9, 0, 0], [0, 0, 0.9, 0.9, 0], [0, 0, 0, 0.9, 0.9]]
+    reference, regions = blocks_reference(dict(zip("ABCDE", np.array(10 * groups).T, strict=True)))
+    found = distdeconv.markers(reference, regions=regions, top=2)
+    assert set(found["marks"]) == {"A,B", "B,C", "C,D", "D,E"}
+    assert all(row.target in row.marks for row in found.itertuples())
+
+
+def test_a_clean_background_beats_a_larger_difference(blocks_reference):
+    leaky, clean = np.eye(8) * 0.8 + 0.2, np.eye(8) * 0.7
+    reference, regions = blocks_reference(dict(zip("ABCDEFGH", np.vstack([leaky, clean]).T, strict=True)))
+    assert distdeconv.markers(reference, regions=regions, top=1)["other_meth"].tolist() == [1] * 8
+    assert distdeconv.markers(reference, regions=regions, top=1, method="uxm")["other_meth"].max() < 1
+
+
+def test_a_marker_on_which_donors_disagree_ranks_last(blocks_reference):
+    shares = {"A1": [0.3, 0.6], "A2": [0.9, 0.6], "A3": [0.65, 0.6], "B": [0, 0], "C": [0, 0]}
+    reference, regions = blocks_reference(shares)
+    merged = reference.assign_coords(cell_type=("sample", np.array(list("AAABC"), object)))
+    merged.encoding = reference.encoding
+    assert distdeconv.markers(merged, regions=regions, plasma_depth=100)["startCpG"][0] == 7
+
+
+def test_faint_markers_are_taken_only_for_a_type_with_nothing_better(blocks_reference):
+    blocks = 5 * [[0.9, 0, 0], [0.2, 0, 0], [0, 0.2, 0]]
+    reference, regions = blocks_reference(dict(zip("ABC", np.array(blocks).T, strict=True)))
+    found = distdeconv.markers(reference, regions=regions)
+    assert found.groupby(["target", "target_meth"]).size().to_dict() == {("A", 0.1): 5, ("B", 0.8): 5}
+
+
+def test_short_fragments_favour_wide_markers(reference):
+    def width(length):
+        found = distdeconv.markers(reference, top=10, fragment_length=length)
+        return (found["end"] - found["start"]).mean()
+
+    assert width(100) > 1.1 * width(5000)
+
+
+@pytest.mark.parametrize("samples", [["Type1_D1", "Type4_D2"], [f"Type{at}_D1" for at in range(1, 6)]])
+def test_one_sample_per_type_yields_planted_markers_and_little_else(simulated, reference, samples):
+    found = distdeconv.markers(Reference.open(reference).select(np.isin(reference["sample"], samples)))
+    planted = pd.read_csv(simulated / "planted_markers.tsv", sep="\t")
+    hits = planted.merge(found, "cross").query("startCpG_x < endCpG_y and startCpG_y < endCpG_x")
+    assert hits["startCpG_y"].nunique() >= 0.95 * len(found)
+    assert hits["startCpG_x"].nunique() >= 0.85 * 40 * len(samples)
