@@ -23,6 +23,7 @@ _RUN_WIDE = {"workers": "cluster", "scheduler": "cluster", "storage_options": "s
 class Plan:
     """`stages` holds, in order, each stage that is to run, with its arguments. Every path is absolute."""
 
+    source: str
     cluster: ClusterOptions
     storage_options: dict[str, Any]
     stages: dict[str, dict[str, Any]]
@@ -54,7 +55,7 @@ def read_config(config: PathLike | Mapping[str, Any]) -> Plan:
     try:
         if problems:
             raise UsageError("\n".join(problems))
-        return _plan(parsed)
+        return _plan(source, parsed)
     except UsageError as error:
         raise UsageError("\n".join(f"{source}: {line}" for line in str(error).splitlines())) from None
 
@@ -83,20 +84,20 @@ def _misplaced(content: Mapping[str, Any]) -> list[str]:
     return problems
 
 
-def _plan(parsed: dict[str, Options]) -> Plan:
+def _plan(source: str, parsed: dict[str, Options]) -> Plan:
     top, cluster = parsed.pop(""), parsed.pop("cluster", ClusterOptions())
     assert isinstance(top, TopLevel) and isinstance(cluster, ClusterOptions)
     stages = {
         name: {option: getattr(section, option) for option in section.model_fields_set}
         for name, section in parsed.items()
     }
-    if not stages:
-        raise UsageError("nothing to run. Add [ingest], [markers], [atlas] or [deconvolve].")
     _add_needed_stages(stages)
     for name, arguments in stages.items():
         arguments["output"] = arguments.get("output") or f"{top.output.rstrip('/')}/{_OUTPUTS[name]}"
     _join_stages(stages)
-    return Plan(cluster, top.storage_options, {name: stages[name] for name in _OUTPUTS if name in stages})
+    return Plan(
+        source, cluster, top.storage_options, {name: stages[name] for name in _OUTPUTS if name in stages}
+    )
 
 
 def _add_needed_stages(stages: dict[str, dict[str, Any]]) -> None:

@@ -17,6 +17,7 @@ from upath import UPath
 
 from distdeconv.errors import InputError
 from distdeconv.paths import hidden_sibling, is_local, names_in, remove, shown
+from distdeconv.remote import storage_errors
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,8 @@ class _Lease:
     def __enter__(self) -> None:
         if is_local(self.folder):
             self.folder.mkdir(exist_ok=True)
-        self._renew()
+        with storage_errors(shown(self.store)):
+            self._renew()
         self.renewer.start()
         _leases.append(self)
         try:

@@ -73,16 +73,15 @@ def file_name(path: UPath) -> str:
 
 
 def open_bytes(path: UPath) -> IO[bytes]:
-    try:
-        if is_local(path):
-            return path.open("rb")
-        with storage_errors():
-            stream: IO[bytes] = path.fs.open(
-                path.path, "rb", block_size=SMALLEST_READ, cache_type=GrowingReadAhead.name
+    reading = {"block_size": SMALLEST_READ, "cache_type": GrowingReadAhead.name}
+    with storage_errors(shown(path)):
+        try:
+            stream: IO[bytes] = (
+                path.open("rb") if is_local(path) else path.fs.open(path.path, "rb", **reading)
             )
-        return stream
-    except OSError as error:
-        raise unreadable(path, error) from None
+        except OSError as error:
+            raise unreadable(path, error) from None
+    return stream
 
 
 def unreadable(path: UPath, error: OSError) -> InputError:

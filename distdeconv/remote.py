@@ -40,12 +40,13 @@ def concurrently(function: Callable[[Any], Result], items: Sequence[Any]) -> lis
 
 
 @contextmanager
-def storage_errors() -> Iterator[None]:
-    """fsspec lets some failures of its clients through as they are, such as that of a dead server."""
+def storage_errors(place: str = "the storage") -> Iterator[None]:
+    """The errors of fsspec's clients, as for a dead server or a wrong key, name neither place nor way out."""
     try:
         yield
     except Exception as error:
-        if type(error).__module__.partition(".")[0] not in _CLIENT_LIBRARIES:
+        origin = error.__cause__ if isinstance(error, OSError) and error.__cause__ else error
+        if type(origin).__module__.partition(".")[0] not in _CLIENT_LIBRARIES:
             raise
-        cause = redact(str(error)).rstrip(".")
-        raise InputError(f"the storage failed: {cause}. Check the storage options and credentials.") from None
+        cause = redact(str(error)).rstrip(".") or type(error).__name__
+        raise InputError(f"{place} cannot be used: {cause}. Check the storage options and keys.") from None

@@ -2,8 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import pandas as pd
@@ -16,17 +16,16 @@ from distdeconv.cluster.launch import launch
 from distdeconv.cohort.output import RESULT_FILES
 from distdeconv.cohort.results import stack_models
 from distdeconv.cohort.samples import read_inputs
-from distdeconv.config import read_config
-from distdeconv.errors import InputError
+from distdeconv.config import Plan, read_config
+from distdeconv.errors import InputError, UsageError
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.config import DeconvolveSection, MarkersSection
 from distdeconv.paths import PathLike, hidden_sibling, identity, locate, names_in, replacing, shown
 from distdeconv.reference.store import Reference
-from distdeconv.regions import region_text_columns, starts_regions
+from distdeconv.regions import for_users, read_regions
 from distdeconv.remote import concurrently
 from distdeconv.sheets import Sheet
 from distdeconv.stores import fingerprint, is_whole, open_store, stored_attrs
-from distdeconv.tables import read_table
 
 log = logging.getLogger(__name__)
 
@@ -37,17 +36,31 @@ def run(config: PathLike | Mapping[str, Any], **options: Any) -> xr.Dataset | pd
     `workers` or `scheduler` replaces the `[cluster]` section, and `storage_options` add to the file's.
     """
     settings = ComputeOptions.parse(options)
-    with connect(settings):
-        plan = read_config(config)
-        storage = ComputeOptions(storage_options=plan.storage_options | settings.storage_options)
-        with (
-            connect(storage),
-            nullcontext() if settings.workers or settings.scheduler else launch(plan.cluster),
-        ):
-            for name, arguments in plan.stages.items():
-                log.info("Running %s.", name)
-                result = _STAGES[name](**arguments | ({"overwrite": True} if settings.overwrite else {}))
+    plan = _read(config, settings)
+    if not plan.stages:
+        raise UsageError(f"{plan.source}: nothing to run. Add [ingest], [markers], [atlas] or [deconvolve].")
+    with _started(plan, settings):
+        for name, arguments in plan.stages.items():
+            log.info("Running %s.", name)
+            result = _STAGES[name](**arguments | ({"overwrite": True} if settings.overwrite else {}))
     return result
+
+
+def cluster_of(config: PathLike | Mapping[str, Any]) -> AbstractContextManager[None]:
+    """For scripts: stages that are called inside use this config's `[cluster]` and `[storage_options]`."""
+    return _started(_read(config, ComputeOptions()), ComputeOptions())
+
+
+def _read(config: PathLike | Mapping[str, Any], settings: ComputeOptions) -> Plan:
+    with connect(ComputeOptions(storage_options=settings.storage_options)):  # it may be at a URL itself
+        return read_config(config)
+
+
+@contextmanager
+def _started(plan: Plan, settings: ComputeOptions) -> Iterator[None]:
+    merged = settings.model_copy(update={"storage_options": plan.storage_options | settings.storage_options})
+    with connect(merged), nullcontext() if settings.workers or settings.scheduler else launch(plan.cluster):
+        yield
 
 
 def _ingest(**arguments: Any) -> xr.Dataset:
@@ -63,20 +76,15 @@ def _markers(**arguments: Any) -> pd.DataFrame:
     section = MarkersSection.parse(arguments)
     output = locate(arguments["output"])
     parameters = section.parameters() | {"output": None, "reference": None}
-    inputs = _digest(parameters, Reference.open(arguments["reference"]).fingerprint, [section.regions])
+    inputs = _digest([section.regions], parameters, Reference.open(arguments["reference"]).fingerprint)
     stamp = hidden_sibling(output, "done")
     if _stamped(stamp) == inputs and output.exists() and not section.overwrite:
         log.info("%s is up to date.", shown(output))
-        return _as_returned(output)
-    stamp.unlink(missing_ok=True)
-    table: pd.DataFrame = distdeconv.markers(**arguments)
-    _stamp(stamp, inputs)
-    return table
-
-
-def _as_returned(markers: UPath) -> pd.DataFrame:
-    table = read_table(markers, starts_regions, "marker list", region_text_columns)
-    return table.cells.set_axis(table.header, axis=1).reset_index(drop=True).convert_dtypes()
+    else:
+        stamp.unlink(missing_ok=True)
+        distdeconv.markers(**arguments)
+        _stamp(stamp, inputs)
+    return for_users(read_regions(output)).reset_index(drop=True)
 
 
 def _deconvolve(**arguments: Any) -> xr.Dataset:
@@ -89,7 +97,7 @@ def _deconvolve(**arguments: Any) -> xr.Dataset:
     sheets = [part for part in parts if isinstance(part, Sheet)]
     named = [*section.samples, *section.atlas, section.markers, section.genome, section.mask]
     files = [*named, *(path for sheet in sheets for path in sheet.paths)]
-    inputs = _digest(section.parameters(), files + [section.controls] * isinstance(section.controls, str))
+    inputs = _digest(files + [section.controls] * isinstance(section.controls, str), section.parameters())
     stamp = hidden_sibling(output / "result.zarr", "done")
     if _stamped(stamp) == [inputs, _outputs(folders)] and all(
         is_whole(each / "result.zarr") for each in folders
@@ -108,10 +116,10 @@ def _outputs(folders: list[UPath]) -> str:
     )
 
 
-def _digest(*parts: Any) -> str:
-    """The last part lists files, each of which stands for its present state."""
-    states = concurrently(_state, [locate(path) for path in parts[-1] if path])
-    return fingerprint(distdeconv.__version__, parts[:-1], states)
+def _digest(files: Sequence[Any], *values: Any) -> str:
+    """Of the present state of those files that are given, and of the values."""
+    states = concurrently(_state, [locate(path) for path in files if path])
+    return fingerprint(distdeconv.__version__, states, values)
 
 
 def _state(path: UPath) -> Any:

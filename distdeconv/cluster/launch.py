@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import dask
 import dask.system
 
 from distdeconv.cluster.connection import connect
@@ -19,6 +20,8 @@ from distdeconv.redaction import redact
 _SLURM_MEMORY_PER_CORE = 2  # GiB
 # Between jobs only the client works, and a worker that is let go must wait in the queue again.
 _IDLE_SECONDS = 60
+# By default each process samples its stacks a hundred times a second, and wakes another fifty times.
+_LESS_MONITORING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
 
 @contextmanager
@@ -28,6 +31,7 @@ def launch(cluster: ClusterOptions) -> Iterator[None]:
         if cluster.kind in ("threads", "address"):
             stack.enter_context(connect(ComputeOptions(workers=cluster.workers, scheduler=cluster.address)))
         else:
+            stack.enter_context(dask.config.set(_LESS_MONITORING))
             try:
                 started = stack.enter_context(_STARTERS[cluster.kind](cluster))
                 stack.enter_context(started.get_client())

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import dask.local
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -55,7 +56,10 @@ class Reference:
         path = dataset.encoding["location"]
         names = ["sample", "cell_type", "donor", "has_reads", "row", "reads_key"]
         tables = ["chunk_rows", "chunk_symbols", "chunk_depth", "chunk_meth"]
-        small = dataset[[*names, *tables, "masked_cpg", "contig_start"]].compute(scheduler="synchronous")
+        # To find a scheduler by its name, Dask would import `distributed`.
+        small = dataset[[*names, *tables, "masked_cpg", "contig_start"]].compute(
+            scheduler=dask.local.get_sync
+        )
         index = CpGIndex(
             contigs_of(small),
             np.append(small["contig_start"].values, n_cpgs),
@@ -122,7 +126,7 @@ class Reference:
         return meth, depth
 
     def reads(self, sample: int, start: int, stop: int) -> Fragments:
-        """Each read that overlaps sites `start` to `stop`, once and whole, sorted, with some of their neighbours."""
+        """Each read that overlaps these sites, once and whole, sorted, with some of their neighbours."""
         pieces = []
         for chunk in self._chunks(start, stop):
             rows, symbols = int(self.chunk_rows[sample, chunk]), int(self.chunk_symbols[sample, chunk])

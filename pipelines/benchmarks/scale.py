@@ -1,0 +1,222 @@
+"""Human-sized runs on worker processes: CPU, memory per worker and the share of scheduling.
+
+    python pipelines/benchmarks/scale.py DATA genome cohort graph projection speedup
+
+The inputs are simulated into the folder DATA once, and kept. See docs/benchmarks/scale.md.
+"""
+
+import argparse
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import psutil
+from measure import print_table
+
+import distdeconv
+from distdeconv.cluster.connection import active_client
+from distdeconv.cluster.progress import Progress
+from distdeconv.formats.pat_writer import write_pat
+from distdeconv.options.ingest import DEFAULT_CHUNK_SIZE
+from distdeconv.paths import locate
+from distdeconv.simulation.world import World
+from distdeconv.workflow import cluster_of
+
+HUMAN_CPGS, ATLAS_SAMPLES, ATLAS_TYPES, MARKERS_PER_TYPE = 28_000_000, 200, 40, 250
+COHORT_SAMPLES, COHORT_FILES, COHORT_TYPES, COHORT_MARKERS, COHORT_DEPTH = 1_000, 20, 25, 10_000, 5
+HEADER = ["Stage", "Tasks", "CPU s", "Wall s", "Scheduling, % of CPU", "Peak MB, worker", "Peak MB, client"]
+
+
+def simulated(folder: Path, **options: Any) -> Path:
+    if not (folder / "reference.tsv").exists():
+        distdeconv.simulate(folder, donors=1, depth=30, samples=2, fasta=False, seed=7, **options)
+    return folder
+
+
+def human(data: Path) -> Path:
+    return simulated(data / "genome", cpgs=HUMAN_CPGS, chromosomes=22, cell_types=6)
+
+
+def simulated_cohort(folder: Path) -> Path:
+    """Reads at the markers only, as from a capture panel."""
+    if (folder / "cohort.tsv").exists():
+        return folder
+    world = World(
+        cpgs=1_000_000, seed=7, cell_types=COHORT_TYPES, markers_per_type=COHORT_MARKERS // COHORT_TYPES
+    )
+    panel = world.panel(world.markers)
+
+    def write(name: str, mixture: Any, donor: int, depth: float) -> dict[str, str]:
+        write_pat(
+            locate(folder / f"{name}.pat.gz"), [world.reads(panel, mixture, donor, depth)], world.contigs
+        )
+        return {"sample": name, "path": f"{name}.pat.gz"}
+
+    pure = [write(name, at, 0, 30) | {"cell_type": name} for at, name in enumerate(world.cell_types)]
+    plasma = [write(f"plasma{at}", world.plasma(at), at, COHORT_DEPTH) for at in range(1, COHORT_FILES + 1)]
+    pd.DataFrame(pure).to_csv(folder / "reference.tsv", sep="\t", index=False)
+    reference = distdeconv.ingest(folder / "reference.tsv", folder / "reference.zarr", overwrite=True)
+    distdeconv.atlas(reference, world.markers, folder / "atlas.zarr")
+    pd.DataFrame(plasma).to_csv(folder / "cohort.tsv", sep="\t", index=False)
+    return folder
+
+
+def repeated(sheet: Path, n_samples: int, folder: Path) -> pd.DataFrame:
+    """A sheet of links to the given files. Each is read and fitted as a sample of its own."""
+    given = pd.read_csv(sheet, sep="\t").drop(columns="donor", errors="ignore")
+    rows = given.iloc[np.arange(n_samples) % len(given)].assign(sample=[f"s{at}" for at in range(n_samples)])
+    for name, path in zip(rows["sample"], rows["path"], strict=True):
+        for ending in ("", ".csi"):
+            (folder / f"{name}.pat.gz{ending}").symlink_to(f"{sheet.parent / path}{ending}")
+    return rows.assign(path=[f"{folder}/{name}.pat.gz" for name in rows["sample"]])
+
+
+def usage(is_client: bool = False) -> tuple[float, float, float]:
+    """Of this process: CPU, the part of it in Dask's own threads, and the peak MB since the last call."""
+    ours = ("Dask-Default-Threads", "zarr_", "asyncio_", "fsspecIO")
+    threads = {
+        each.native_id
+        for each in threading.enumerate()
+        if not each.name.startswith(ours) and not (is_client and each is threading.main_thread())
+    }
+    dask = sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in threads)
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    Path("/proc/self/clear_refs").write_text("5")
+    return time.process_time(), dask, peak
+
+
+@contextmanager
+def processes(workers: int) -> Iterator[None]:
+    """The scheduler runs in this process. A small job first loads the kernels on every worker."""
+    with cluster_of({"cluster": {"kind": "processes", "workers": workers}}):
+        with tempfile.TemporaryDirectory() as folder:
+            distdeconv.simulate(folder, cpgs=20_000, cell_types=3, fasta=False)
+            ingest = {"sheet": f"{folder}/reference.tsv", "chunk_size": 4_000}
+            cohort = {"samples": f"{folder}/cohort.tsv"}
+            distdeconv.run({"output": folder, "ingest": ingest, "markers": {"top": 5}, "deconvolve": cohort})
+        yield
+
+
+def measured(name: str, stage: Callable[[], Any]) -> list[Any]:
+    def snapshot() -> np.ndarray:
+        return np.array(
+            [usage(is_client=True), *(each for _, each in sorted(active_client().run(usage).items()))]
+        )
+
+    before, started = snapshot(), time.perf_counter()
+    with mock.patch.object(Progress, "advance", autospec=True) as advance:
+        stage()
+    wall, after = time.perf_counter() - started, snapshot()
+    cpu, dask, _ = (after - before).sum(axis=0)
+    return [name, advance.call_count, cpu, wall, 100 * dask / cpu, after[1:, 2].max(), after[0, 2]]
+
+
+def atlas_stages(sheet: Any, out: Path, top: int) -> list[list[Any]]:
+    reference, markers = out / "reference.zarr", out / "markers.tsv"
+    return [
+        measured("ingest", lambda: distdeconv.ingest(sheet, reference)),
+        measured("reference-qc", lambda: distdeconv.reference_qc(reference)),
+        measured("markers", lambda: distdeconv.markers(reference, markers, top=top)),
+        measured("atlas", lambda: distdeconv.atlas(reference, markers, out / "atlas.zarr")),
+    ]
+
+
+def gigabytes(paths: Iterator[Path]) -> float:
+    return sum(path.stat().st_size for path in paths) / 1e9
+
+
+def genome(data: Path, out: Path) -> None:
+    folder = human(data)
+    with processes(2):
+        rows = atlas_stages(folder / "reference.tsv", out, MARKERS_PER_TYPE)
+        plasma = (folder / "cohort.tsv", out / "atlas.zarr", out / "results")
+        rows.append(measured("deconvolve", lambda: distdeconv.deconvolve(*plasma)))
+    print_table(HEADER, rows)
+    files, stored = gigabytes(folder.glob("Type*.pat.gz")), gigabytes((out / "reference.zarr").rglob("*"))
+    print(f"{files:.2f} GB of PAT files became a reference of {stored:.2f} GB.")
+    truth, found = (
+        pd.read_csv(path, sep="\t", index_col=["sample", "cell_type"])["proportion"]
+        for path in (folder / "truth.tsv", out / "results/proportions.tsv")
+    )
+    print(f"The largest error of a proportion is {(truth - found).abs().max():.4f}.\n")
+
+
+def cohort(data: Path, out: Path) -> None:
+    folder = simulated_cohort(data / "cohort")
+    sheet, given = (
+        repeated(folder / "cohort.tsv", COHORT_SAMPLES + 1, out),
+        (folder / "atlas.zarr", out / "out"),
+    )
+    with processes(2):
+        rows = [
+            measured(f"{COHORT_SAMPLES:,} samples", lambda: distdeconv.deconvolve(sheet[:-1], *given)),
+            measured("one more", lambda: distdeconv.deconvolve(sheet, *given)),
+        ]
+    print_table(HEADER, rows)
+
+
+def graph(data: Path, out: Path) -> None:
+    """From the call of `ingest` until its first part is back, so the scheduler has taken in all tasks."""
+    sheet, tasks = repeated(human(data) / "reference.tsv", ATLAS_SAMPLES, out), []
+
+    def stop_at_first_part(progress: Progress) -> None:
+        if progress.name == "ingest":
+            tasks.append((progress.total, time.process_time() - cpu, time.perf_counter() - wall))
+            raise KeyboardInterrupt
+
+    with (
+        processes(2),
+        mock.patch.object(Progress, "advance", stop_at_first_part),
+        suppress(KeyboardInterrupt),
+    ):
+        cpu, wall = time.process_time(), time.perf_counter()
+        distdeconv.ingest(sheet, out / "reference.zarr")
+    print_table(["Tasks", "CPU s of client and scheduler", "Wall s, with planning on the workers"], tasks)
+
+
+def projection(data: Path, out: Path) -> None:
+    """All samples of a human atlas over one chunk of the genome, with that chunk's share of the markers."""
+    folder = simulated(data / "chunk", cpgs=DEFAULT_CHUNK_SIZE, chromosomes=1, cell_types=ATLAS_TYPES)
+    chunks = HUMAN_CPGS / DEFAULT_CHUNK_SIZE
+    with processes(2):
+        sheet = repeated(folder / "reference.tsv", ATLAS_SAMPLES, out)
+        rows = atlas_stages(sheet, out, round(MARKERS_PER_TYPE / chunks))
+    print_table([*HEADER, "Projected CPU min"], [[*row, row[2] * chunks / 60] for row in rows])
+
+
+def speedup(data: Path, out: Path) -> None:
+    """Needs two idle cores."""
+    references = pd.read_csv(human(data) / "reference.tsv", sep="\t")[:3]
+    references["path"] = f"{human(data)}/" + references["path"]
+    folder = simulated_cohort(data / "cohort")
+    plasma, walls = repeated(folder / "cohort.tsv", 100, out), []
+    for workers in (1, 2):
+        stages = {
+            "ingest, 3 genomes": lambda at=out / f"{workers}.zarr": distdeconv.ingest(references, at),
+            "deconvolve, 100 samples": lambda: distdeconv.deconvolve(plasma, folder / "atlas.zarr"),
+        }
+        with processes(workers):
+            walls.append([measured(*each)[3] for each in stages.items()])
+    rows = [[name, one, two, one / two] for name, one, two in zip(stages, *walls, strict=True)]
+    print_table(["Stage", "Wall s, 1 worker", "Wall s, 2 workers", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    runs = {each.__name__: each for each in (genome, cohort, graph, projection, speedup)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=lambda text: Path(text).resolve())
+    parser.add_argument("runs", nargs="+", choices=list(runs))
+    arguments = parser.parse_args()
+    arguments.data.mkdir(parents=True, exist_ok=True)
+    for name in arguments.runs:
+        print(f"{name}, at a load of {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores\n", flush=True)
+        with tempfile.TemporaryDirectory(dir=arguments.data) as scratch:
+            runs[name](arguments.data, Path(scratch))

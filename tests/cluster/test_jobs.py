@@ -1,0 +1,174 @@
+import contextlib
+import io
+import logging
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from operator import add
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from isal import isal_zlib
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from distdeconv.cluster import jobs, progress
+from distdeconv.cluster.connection import connect
+from distdeconv.cluster.encoding import decode, encode
+from distdeconv.cluster.jobs import map_reduce, map_tasks
+from distdeconv.cluster.resume import resumable
+from distdeconv.errors import InputError
+from distdeconv.formats.query import Tally
+from distdeconv.genome.index import Contig
+from distdeconv.options.base import ComputeOptions
+from distdeconv.paths import locate
+
+
+@given(st.integers(1, 40).flatmap(lambda n: st.permutations(range(n))))
+def test_the_tree_of_a_reduction_does_not_depend_on_the_order_of_arrival(order):
+    def tree(arrivals):
+        def deliver_in_order(name, function, calls, shared, deliver, **more):
+            for at in arrivals:
+                deliver(at, str(at))
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(jobs, "run_tasks", deliver_in_order)
+            return map_reduce("sum", str, "({} {})".format, range(len(order)))
+
+    assert tree(order) == tree(sorted(order))
+    assert [int(each.strip("()")) for each in tree(order).split()] == sorted(order)
+
+
+def test_tasks_start_in_order_and_may_start_jobs():
+    started = []
+
+    def task(n):
+        started.append(n)
+        return map_reduce("inner", abs, add, range(n + 1))
+
+    with connect(ComputeOptions(workers=1)):
+        assert map_tasks("outer", task, range(12)) == [n * (n + 1) // 2 for n in range(12)]
+    assert started == sorted(started)
+    assert map_tasks("nothing", abs, []) == []
+
+
+def test_tasks_get_one_blas_thread_and_the_caller_keeps_its_own():
+    def threads(_):
+        return {each["num_threads"] for each in threadpool_info()}
+
+    with threadpool_limits(2):
+        before = threads(0)
+        assert map_tasks("blas", threads, [0]) == [{1}]
+        assert threads(0) == before
+
+
+def test_a_local_job_does_not_import_distributed(inputs, clean, tmp_path):
+    script = (
+        "import sys, distdeconv; distdeconv.atlas(*sys.argv[1:]); assert 'distributed' not in sys.modules"
+    )
+    paths = [clean / "reference.zarr", clean / "markers.tsv", tmp_path / "atlas.zarr"]
+    subprocess.run([sys.executable, "-c", script, *paths], check=True)
+
+
+def test_ctrl_c_stops_tasks_that_would_run_for_ever():
+    ended = []
+
+    def endless(_):
+        try:
+            time.sleep(0.3)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while True:
+                time.sleep(0.01)
+        finally:
+            ended.append(True)
+
+    with pytest.raises(KeyboardInterrupt), connect(ComputeOptions(workers=1)):
+        map_tasks("endless", endless, range(5))
+    assert ended == [True]
+
+
+def test_a_quick_job_is_silent_and_a_slow_one_logs_plain_lines(caplog, capsys, monkeypatch):
+    caplog.set_level(logging.INFO)
+    map_tasks("count", abs, range(5))
+    assert not caplog.messages
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    map_tasks("count", abs, range(5))
+    assert [line.partition(" after")[0] for line in caplog.messages] == [
+        "count: 1 of 5 tasks done",
+        "count: 5 of 5 tasks done",
+    ]
+    assert not capsys.readouterr().err
+
+
+def test_a_terminal_gets_a_bar(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    with contextlib.redirect_stderr(Terminal()) as terminal:
+        map_tasks("count", abs, range(5))
+    assert "\rcount: 100%" in terminal.getvalue()
+
+
+def test_finished_tasks_are_recalled_unless_the_inputs_have_changed(tmp_path):
+    def attempt(parameter, fails_at=None):
+        ran = []
+
+        def task(n):
+            if n == fails_at:
+                raise InputError("the network is down.")
+            ran.append(n)
+            return np.array([n * parameter])
+
+        with (
+            contextlib.suppress(InputError),
+            connect(ComputeOptions(workers=1)),
+            resumable(locate(tmp_path / "out"), parameter),
+        ):
+            assert map_reduce("sum", task, add, range(6)) == 15 * parameter
+        return ran
+
+    assert attempt(1, fails_at=4) == [0, 1, 2, 3]
+    assert attempt(2, fails_at=3) == [0, 1, 2]
+    damaged = sorted((tmp_path / ".out.resume").iterdir())[1]
+    damaged.write_bytes(damaged.read_bytes()[:-3])
+    assert attempt(2) == [1, 3, 4, 5]
+    assert os.listdir(tmp_path) == []
+
+
+def test_saved_results_come_back_as_they_were():
+    frame = pd.DataFrame({"n": [1, 2], "x": [0.1, np.nan], "flag": [True, False], "name": ["a", "b"]}, [7, 3])
+    tally = Tally(3, Counter(low_quality=2), contigs=(Contig("chr1", 5, 1, 9),))
+    arrays = [np.zeros((0, 3), np.float32), np.arange(6).reshape(2, 3).T, np.array(["a", None], object)]
+    saved = decode(
+        encode({(1, "key"): frame, "tally": tally, "arrays": arrays, "numbers": (np.int8(3), np.inf)})
+    )
+    pd.testing.assert_frame_equal(saved[1, "key"], frame)
+    assert saved["tally"] == tally
+    assert type(saved["tally"].dropped) is Counter and saved["tally"].contigs[0].name == "chr1"
+    assert repr(saved["numbers"]) == "(np.int8(3), inf)"
+    for actual, expected in zip(saved["arrays"], arrays, strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "outline",
+    [
+        '["record", "subprocess", "Popen", ["dict", []]]',
+        '["record", "distdeconv.paths", "UPath", ["dict", []]]',
+        '["record", "distdeconv.__main__", "main", ["dict", []]]',
+        '["array", [1], "|O"]',
+    ],
+)
+def test_a_saved_result_can_name_nothing_but_our_own_records(outline):
+    for data in (len(outline).to_bytes(8, "little") + outline.encode() + bytes(8), pickle.dumps(Tally())):
+        with pytest.raises(ValueError):
+            decode(isal_zlib.compress(data))

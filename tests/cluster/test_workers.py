@@ -1,0 +1,127 @@
+"""Jobs on a `distributed` cluster of processes."""
+
+import logging
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import get_task_stream
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import distdeconv
+from distdeconv.cluster import tasks
+from distdeconv.cluster.jobs import hold, map_tasks
+from distdeconv.cohort import analysis
+from distdeconv.paths import locate
+from tests.cluster.common import assert_same_outputs, config, upload
+
+
+def test_a_config_starts_adaptive_processes_that_give_the_local_answer(
+    inputs, clean, forks, tmp_path, caplog
+):
+    caplog.set_level(logging.INFO, "distdeconv")
+    distdeconv.run(config(inputs, tmp_path, cluster={"kind": "processes", "max_workers": 2}))
+    assert_same_outputs(tmp_path, clean)
+    assert "Dashboard: http://127.0.0.1:" in caplog.text
+    assert any(line.startswith("ingest: 6 tasks, about") and "of disk" in line for line in caplog.messages)
+
+
+def test_an_address_gives_the_local_answer_of_a_joint_model_under_readable_names(inputs, clean, client):
+    arguments = {
+        "samples": inputs / "cohort.tsv",
+        "atlas": clean / "atlas.zarr",
+        "model": ["reatlas", "celfie"],
+    }
+    with get_task_stream(client) as stream:
+        remote = distdeconv.deconvolve(**arguments, scheduler=client.scheduler.address)
+    assert sum(str(each["key"][0]).startswith("deconvolve-") for each in stream.data) == 4
+    client.close()
+    xr.testing.assert_equal(remote, distdeconv.deconvolve(**arguments))
+
+
+def test_a_sample_that_kills_its_workers_fails_alone(inputs, clean, client):
+    def poison():
+        read = analysis.read_sample
+
+        def deadly(path, *arguments):
+            if path.name == "plasma2.pat.gz":
+                os.kill(os.getpid(), signal.SIGKILL)
+            return read(path, *arguments)
+
+        analysis.read_sample = deadly
+
+    client.cluster.scale(1)  # so that the innocent samples are on the same worker each time
+    client.cluster.scheduler.allowed_failures = 1
+    client.register_worker_callbacks(poison)
+    result = distdeconv.deconvolve(inputs / "cohort.tsv", clean / "atlas.zarr")
+    assert (result["status"] == "failed").values.tolist() == [False, True, False, False]
+    assert "plasma2.pat.gz: its workers died" in result["reason"].values[1]
+    expected = distdeconv.open_store(clean / "results/result.zarr")["proportion"]
+    np.testing.assert_array_equal(result["proportion"][[0, 2, 3]], expected[[0, 2, 3]])
+
+    with pytest.raises(distdeconv.InputError, match="crash, task 2: its workers died"):
+        map_tasks("crash", lambda n: n and os.kill(os.getpid(), signal.SIGKILL), [0, 1, 0])
+
+
+def test_held_items_outlive_their_workers(client):
+    with hold("fit", [np.arange(n) for n in range(4)]) as held:
+        assert held.map(lambda item, k, more: item.sum() * k + more, [1, 1, 1, 2], 10) == [10, 10, 11, 16]
+        for nanny in client.cluster.workers.values():
+            os.kill(nanny.pid, signal.SIGKILL)
+        assert held.map(lambda item, k: item.sum() * k, [1, 1, 1, 2]) == [0, 0, 1, 6]
+
+
+def test_an_expected_error_is_one_line_and_no_worker_logs_it(client, tmp_path, cli):
+    (tmp_path / "a.pat").write_text("chr1\t1\tCT\t1\n" * 500 + "chr1\t2\tCX\t1\n")
+    (tmp_path / "sheet.tsv").write_text("sample\tpath\tcell_type\na\ta.pat\tliver\n")
+    error = cli("ingest", tmp_path / "sheet.tsv", "-o", tmp_path / "out.zarr", status=1).err
+    assert "a.pat, line 501" in error.splitlines()[-1] and "Traceback" not in error
+    assert not [each for logs in client.get_worker_logs().values() for each in logs if each[0] != "INFO"]
+
+
+def test_workers_get_one_blas_thread(client):
+    client.run(lambda: threadpool_limits(2) and None)
+    threads = map_tasks("blas", lambda _: {each["num_threads"] for each in threadpool_info()}, range(4))
+    assert threads == [{1}] * 4
+
+
+def test_a_worker_with_another_version_stops_the_job_before_any_work(client, tasks_run):
+    worker = next(iter(client.nthreads()))
+    client.run(lambda: setattr(sys.modules[tasks.__name__], "__version__", "0.0.1"), workers=[worker])
+    with pytest.raises(distdeconv.UsageError, match=r"a worker has distdeconv 0\.0\.1"):
+        map_tasks("count", abs, range(4))
+    assert not tasks_run
+    with pytest.raises(distdeconv.UsageError, match=r"0\.0\.1"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("distdeconv.cluster.workers._preflight", lambda *_: None)  # as if it had joined later
+        map_tasks("count", abs, range(20))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self"), reason="needs a path that differs between processes")
+def test_a_worker_that_cannot_see_a_path_stops_the_job_before_any_work(client, tasks_run):
+    private = locate(f"/proc/self/task/{os.getpid()}")
+    with pytest.raises(distdeconv.UsageError, match=f"a worker cannot see {private}"):
+        map_tasks("count", str, [private])
+    assert not tasks_run
+
+
+def test_a_lost_scheduler_is_one_line(client):
+    def stop_scheduler(*_):
+        client.cluster.sync(client.cluster.scheduler.close)
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        pytest.raises(distdeconv.InputError, match="scheduler is gone"),
+    ):
+        patch.setattr("distdeconv.cluster.jobs.confirm_locks", stop_scheduler)
+        map_tasks("wait", time.sleep, [0, 2, 2, 2])
+
+
+def test_workers_get_the_storage_options(inputs, clean, client, bucket):
+    options = upload(inputs, bucket)
+    result = distdeconv.deconvolve(f"{bucket}/cohort.tsv", clean / "atlas.zarr", storage_options=options)
+    expected = distdeconv.open_store(clean / "results/result.zarr")
+    np.testing.assert_array_equal(result["proportion"], expected["proportion"])
