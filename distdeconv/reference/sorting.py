@@ -36,7 +36,10 @@ def by_chunk(
             for offset, rows in spilled[chunk]:
                 spill.seek(offset)
                 pieces.append(unpack(pickle.load(spill), rows))
-            yield chunk, Fragments.concatenate(pieces).sorted()
+            whole = Fragments.concatenate(pieces).sorted()
+            pieces.clear()  # or the caller would work with two copies in memory
+            yield chunk, whole
+            del whole
 
 
 def _split(reads: Fragments, size: int) -> Iterator[tuple[int, Fragments]]:
