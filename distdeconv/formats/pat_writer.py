@@ -181,7 +181,7 @@ def _sort_patterns(
     for row in range(len(first)):
         key, length = 0, min(offsets[row + 1] - offsets[row], _KEY_CALLS)
         for at in range(offsets[row], offsets[row] + length):
-            key = 4 * key + 3 - np.int64(calls[at])
+            key = 4 * key + 3 - calls[at]
         keys[row], order[row] = key << 2 * (_KEY_CALLS - length), row
     start = 0
     while start < len(first):

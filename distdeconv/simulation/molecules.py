@@ -184,7 +184,7 @@ def _call(
                 state = UNMETHYLATED_STATE if rank < share else METHYLATED_STATE
                 if _uniform(molecule, draw + 2) < partial[block] * (0.2 + 3.2 * share * (1 - share)):
                     state = PARTIAL_STATE
-            chance = np.float64(profiles[cpg, state])
+            chance: float = np.float64(profiles[cpg, state])
             stray = sloppiness * _pick(_STRAY_FACTORS, type_key, sites[cpg])
             if state == METHYLATED_STATE:
                 chance = max(1 - (1 - chance) * stray, 0.0)

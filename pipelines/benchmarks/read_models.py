@@ -1,7 +1,7 @@
 """CelFiE-ISH and Epistate on the Loyfer mixture, beside deconvolution_models, whose command is on PATH.
 
-That program would run for many minutes, so its time is projected. Two capped runs give the cost of reading and
-of one iteration. The iterations that it needs are counted by running plain EM on the same likelihoods here.
+That program would run for many minutes, so its time is projected. Two capped runs give the cost of reading
+and of one iteration. The iterations that it needs are counted by running plain EM on the same likelihoods.
 """
 
 import argparse
@@ -75,7 +75,7 @@ def our_cpu(model: str, data: Path, folder: Path, repeats: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder that holds loyfer/")
-    parser.add_argument("--cap", type=int, default=41, help="iterations of the longer capped run")
+    parser.add_argument("--cap", type=int, default=21, help="iterations of the longer capped run")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     data, rows = arguments.data.resolve() / "loyfer", []
