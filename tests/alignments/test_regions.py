@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 
+from distdeconv.cluster.connection import connect
 from distdeconv.formats import pairing
 from distdeconv.formats.alignments import reader
 from distdeconv.genome.load import load_genome
+from distdeconv.options.base import ComputeOptions
 from distdeconv.paths import locate
 from tests.alignments.reading import only, read, read_parts, restricted
 from tests.alignments.writing import Genome, record, sequence_molecules, write_alignments
+from tests.cluster.conftest import bucket, s3_server  # noqa: F401
 
 KINDS = ("bai", "csi", "cram", "long")
 
@@ -66,6 +69,18 @@ def test_markers_get_what_the_whole_has_there(library, kind, n_markers):
     assert "no_cpg" not in tally.dropped
     if n_markers < 5 and kind != "long":
         assert tally.seen < n_markers * 1500  # of 10,000
+
+
+@pytest.mark.parametrize("kind", ["bai", "cram"])
+def test_files_in_a_bucket(library, bucket, kind):  # noqa: F811
+    sites, files, truth, options = library
+    for path in (options["genome"], *files[kind].parent.glob(f"{files[kind].name}*")):
+        (bucket / path.name).write_bytes(path.read_bytes())
+    chosen, genome = np.arange(90_000, 90_400), bucket / options["genome"].name
+    with connect(ComputeOptions(storage_options=dict(bucket.storage_options))):
+        rows, tally = read(str(bucket / files[kind].name), only(sites, chosen), genome=str(genome))
+    assert rows == restricted(truth[kind], chosen)
+    assert tally.seen < 1000
 
 
 @pytest.mark.parametrize("order", ["sorted", "mates adjacent", "shuffled", "shuffled but called sorted"])

@@ -182,6 +182,14 @@ def test_cram_with_any_fasta(write, genome, fasta, sites, molecules, tmp_path, s
     assert sorted(os.listdir(folder)) == before
 
 
+def test_cram_keeps_its_base_qualities(genome, fasta, sites, molecules, tmp_path):
+    records = sequence_molecules(genome, molecules, paired=False)
+    for at, each in enumerate(records):
+        each["qualities"] = [(30, 10)[at % 2]] * len(each["sequence"])
+    path = write_alignments(tmp_path / "a.cram", genome.lengths, records, fasta=fasta)
+    assert read(path, sites, genome=fasta, min_base_quality=20)[0] == molecules[::2]
+
+
 def test_cram_with_another_fasta(write, genome, fasta, sites, tmp_path):
     other = Genome.random(9, **genome.lengths).write(tmp_path / "other.fa")
     refused(write("a.cram", fasta=fasta), sites, "different genome build or sequence", genome=other)

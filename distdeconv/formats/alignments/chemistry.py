@@ -7,7 +7,7 @@ import numpy as np
 
 from distdeconv.accelerate import inline, kernel
 from distdeconv.errors import InputError
-from distdeconv.formats.alignments import calls, records
+from distdeconv.formats.alignments import bases, records, rules
 from distdeconv.formats.alignments.records import (
     ABSENT,
     BOTTOM,
@@ -30,7 +30,7 @@ _MOST_RETAINED_IF_CONVERTED, _LEAST_RETAINED_IF_NOT = 0.35, 0.7
 _FEWEST_SITES_FOR_BUILD = 20
 _FEWEST_SITES_OF_A_PART = 200
 _LEAST_CPG_SHARE = 0.4  # over 0.9 with the right genome; by chance, 0.1
-_LEAST_CONVERTED_SHARE = 0.04  # variants and errors alone turn 1 or 2% of CpGs into TpG
+_LEAST_CONVERTED_SHARE = 0.15  # variants and the errors of long reads turn some CpGs into TpG too
 
 
 class Survey(NamedTuple):
@@ -77,7 +77,7 @@ class Survey(NamedTuple):
         if stated == "tags" or (stated == "auto" and self.n_with_modifications and not is_surely_converted):
             if self.n_reads and not self.n_with_modifications:
                 raise InputError(f"{source} has no MM tags. Leave out --chemistry.")
-            return calls.TAGGED
+            return rules.TAGGED
         found = {True: "bisulfite", False: "inverted", None: stated}[self.is_converted]
         if stated not in ("auto", found):
             state = "converted" if self.is_converted else "not converted"
@@ -89,7 +89,7 @@ class Survey(NamedTuple):
                 f"{source}: cannot tell bisulfite or EM-seq from TAPS or 5-base, as its first reads keep "
                 f"{self.own_c:,} of about {self.opposite_c:,} Cs outside CpGs. Give --chemistry."
             )
-        return calls.INVERTED if found == "inverted" else calls.BISULFITE
+        return rules.INVERTED if found == "inverted" else rules.BISULFITE
 
 
 def survey(batches: Iterable[bytes]) -> Survey:
@@ -111,30 +111,30 @@ class Evidence:
 
     def __init__(self) -> None:
         self.latest = np.zeros(2**12, np.uint8)
-        self._totals = np.zeros(calls.SOME_CPG + 1, np.int64)
+        self._totals = np.zeros(bases.SOME_CPG + 1, np.int64)
 
     def collect(self) -> None:
         self._totals += np.bincount(self.latest, minlength=len(self._totals))
-        self._totals[0] = self.latest[:] = 0
+        self._totals[bases.NOTHING], self.latest[:] = 0, bases.NOTHING
 
     def against_build(self) -> str | None:
         n_sites = self._totals.sum()
-        share = 1 - self._totals[calls.NOT_CPG] / max(n_sites, 1)
+        share = 1 - self._totals[bases.NOT_CPG] / max(n_sites, 1)
         if n_sites < _FEWEST_SITES_FOR_BUILD or share >= _LEAST_CPG_SHARE:
             return None
         return f"its reads have a CpG at only {share:.0%} of the places where they should"
 
     def check_converted(self, source: str, is_whole: bool) -> None:
         """Plain DNA looks like inverted chemistry, and would read as wholly unmethylated."""
-        n_converted = self._totals[calls.CONVERTED]
-        n_sites = n_converted + self._totals[calls.RETAINED]
+        n_converted = self._totals[bases.CONVERTED]
+        n_sites = n_converted + self._totals[bases.RETAINED]
         if n_converted < _LEAST_CONVERTED_SHARE * n_sites and (
             is_whole or n_sites >= _FEWEST_SITES_OF_A_PART
         ):
             raise InputError(
                 f"{source} shows no methylation: its Cs are not converted, in CpGs or outside them, and it "
-                "has no MM tags. If the aligner dropped the tags, align again; for unmethylated DNA in TAPS "
-                "or 5-base, give --chemistry inverted."
+                "has no MM tags. If the aligner dropped the tags, align again; for nearly unmethylated DNA "
+                "in TAPS or 5-base, give --chemistry inverted."
             )
 
 

@@ -30,24 +30,20 @@ try:
 except pysam.SamtoolsError as error:
     sys.exit(error.value.partition("stderr=")[2] or 1)
 """
+_ALL_BUT_QUALITIES, _QUALITIES = 0xBFF, 0x400  # htslib's SAM_QNAME to SAM_AUX
 _preparing = threading.Lock()
 
 
 @contextmanager
 def decoding(
-    contents: Iterator[bytes], source: str, genome: UPath | None, batch_bytes: int
+    contents: Iterator[bytes], source: str, genome: UPath | None, needs_qualities: bool, batch_bytes: int
 ) -> Iterator[Iterator[bytes]]:
     """Batches of inflated BAM. Any failure is raised by the iterator, before it ends."""
     with _preparing:
         fasta = genome and _indexed_fasta(genome, tuple(identity(genome)))[0]
-    arguments = [
-        "view",
-        "-u",
-        "--no-PG",
-        "--input-fmt-option=decode_md=0",
-        *(["-T", fasta] if fasta else []),
-        "-",
-    ]
+    fields = _ALL_BUT_QUALITIES | _QUALITIES * needs_qualities
+    settings = [f"--input-fmt-option={each}" for each in ("decode_md=0", f"required_fields={fields}")]
+    arguments = ["view", "-u", "--no-PG", *settings, *(["-T", fasta] if fasta else []), "-"]
     with (
         TemporaryFile() as messages,
         _start(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=messages) as process,

@@ -3,7 +3,18 @@
 import numpy as np
 
 from distdeconv.accelerate import inline
-from distdeconv.formats.alignments.records import ABSENT, C, G, Layout, N, Tags, base_at, byte, uint32
+from distdeconv.formats.alignments.records import (
+    ABSENT,
+    C,
+    G,
+    Layout,
+    N,
+    Tags,
+    base_at,
+    byte,
+    is_hard_clipped,
+    uint32,
+)
 from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED
 
 CERTAIN = 512  # ML value v stands for v/256 to (v + 1)/256, whose middle is (2v + 1)/512
@@ -19,12 +30,16 @@ _CHEBI_M, _CHEBI_H = 27551, 76792
 
 @inline
 def score_bases(
-    data: np.ndarray, layout: Layout, tags: Tags, is_reverse: bool, counts_h: bool, scratch: np.ndarray
+    data: np.ndarray, layout: Layout, tags: Tags, is_reverse: bool, counts_h: int, scratch: np.ndarray
 ) -> int:
     """Fills `scratch[0]` with a score for each base of SEQ: at a C for the top strand, at a G for the bottom.
 
     Returns `STALE` if the tags do not fit SEQ. Otherwise the bits `C` and `G` say where 5mC was assessed.
     """
+    if tags.mm == ABSENT:
+        return 0
+    if tags.mn != layout.length and (tags.mn != ABSENT or is_hard_clipped(data, layout)):
+        return STALE
     for at in range(layout.length):
         scratch[0, at] = 0
     n_values = uint32(data, tags.ml - 4) if tags.ml != ABSENT else 0

@@ -1,6 +1,7 @@
 """Fragments from aligned reads."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from math import ceil
@@ -15,6 +16,7 @@ from distdeconv.formats.alignments.chemistry import Evidence, Survey, survey
 from distdeconv.formats.alignments.header import Header, contig_table, wanted_places
 from distdeconv.formats.alignments.modifications import CERTAIN
 from distdeconv.formats.alignments.records import MAX_MATE_DISTANCE, UNPLACED, name_of
+from distdeconv.formats.alignments.rules import INVERTED, TAGGED, Fate, Rules
 from distdeconv.formats.alignments.sources import Source
 from distdeconv.formats.pairing import Reads
 from distdeconv.formats.query import Query, Tally
@@ -58,7 +60,7 @@ def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
     reading = _Reading(path, query)
     yield from reading.fragments(reading.source.records(wanted_places(reading.contigs, query)))
     reading.check_converted(is_whole=query.span in (None, (0, len(query.sites))))
-    fates = dict(zip(calls.FATES, reading.counters.tolist(), strict=False))
+    fates = {fate.name.lower(): int(reading.counters[fate]) for fate in Fate}
     tally.seen += sum(fates.values())
     not_refused = ("used", *_OFF_THE_SITES) if query.is_at_markers else ("used",)
     tally.dropped.update({fate: count for fate, count in fates.items() if count and fate not in not_refused})
@@ -86,7 +88,7 @@ class _Reading:
         positions.flags.writeable = False  # one signature, wherever they come from
         reads, scratch = Reads.empty(), np.empty((2, 0), np.int32)
         for data in batches:
-            if self.rules.chemistry == calls.TAGGED and len(data) > scratch.shape[1]:
+            if self.rules.chemistry == TAGGED and len(data) > scratch.shape[1]:
                 scratch = np.empty((2, 2 * len(data)), np.int32)
             array, at, status = np.frombuffer(bytes(data), np.uint8), 0, calls.FULL
             while status == calls.FULL:
@@ -112,7 +114,7 @@ class _Reading:
         yield reads.join(MAX_MATE_DISTANCE, (0, 0))[0]
 
     def check_converted(self, is_whole: bool) -> None:
-        if self.rules.chemistry == calls.INVERTED and self.query.options.chemistry == "auto":
+        if self.rules.chemistry == INVERTED and self.query.options.chemistry == "auto":
             self.evidence.check_converted(self.name, is_whole)
 
     def _check(self, data: bytes, at: int, status: int) -> None:
@@ -134,7 +136,7 @@ def _surveyed(path: UPath, genome: UPath | None, version: tuple[Any, ...]) -> tu
         return source, header, survey(batches)
 
 
-def _first_look(path: UPath, options: ReadOptions) -> tuple[Source, Header, calls.Rules]:
+def _first_look(path: UPath, options: ReadOptions) -> tuple[Source, Header, Rules]:
     genome = locate(options.genome) if options.genome else None
     source, header, found = _surveyed(path, genome, tuple(identity(path)))
     values = {
@@ -145,4 +147,5 @@ def _first_look(path: UPath, options: ReadOptions) -> tuple[Source, Header, call
         "least_score": ceil(options.min_probability * CERTAIN),
         "counts_h": options.hydroxymethyl == "methylated",
     }
-    return source, header, calls.Rules(*(int(values[name]) for name in calls.Rules._fields))
+    source = replace(source, needs_qualities=options.min_base_quality > 0)
+    return source, header, Rules(*(int(values[name]) for name in Rules._fields))

@@ -163,8 +163,8 @@ def operation_at(data: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @inline
-def is_hard_clipped(data: np.ndarray, cigar: int, n_operations: int) -> bool:
-    return byte(data, cigar) & 15 == _HARD_CLIP or byte(data, cigar + 4 * n_operations - 4) & 15 == _HARD_CLIP
+def is_hard_clipped(data: np.ndarray, layout: Layout) -> bool:
+    return byte(data, layout.cigar) & 15 == _HARD_CLIP or byte(data, layout.sequence - 4) & 15 == _HARD_CLIP
 
 
 @inline

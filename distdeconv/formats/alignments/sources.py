@@ -22,6 +22,7 @@ class Source:
     path: UPath
     kind: str  # bam, cram or sam
     genome: UPath | None
+    needs_qualities: bool = False
 
     @classmethod
     def at(cls, path: UPath, genome: UPath | None = None) -> "Source":
@@ -64,7 +65,7 @@ class Source:
         if self.kind == "bam":
             return bam.inflating(self.path, batch_bytes)
         contents = cram.contents(self.path, places) if self.kind == "cram" else self._sam_text()
-        return decoding(contents, shown(self.path), self.genome, batch_bytes)
+        return decoding(contents, shown(self.path), self.genome, self.needs_qualities, batch_bytes)
 
     def _sam_text(self) -> Iterator[bytes]:
         batch = b""
