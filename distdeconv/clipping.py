@@ -37,7 +37,7 @@ class MarkerReads(NamedTuple):
     def distinct(self) -> "MarkerReads":
         """Equal rows as one, in an order that depends only on what they hold. `molecule` loses its meaning."""
         keys = np.empty(self.n_rows, np.uint64)
-        _hash_rows(self.cpg, self.begin, self.length, self.calls, keys)
+        hash_rows(self.cpg, self.begin, self.length, self.calls, keys)
         order = np.lexsort((keys, self.cpg))
         is_first = np.ones(self.n_rows, bool)
         is_first[1:] = np.diff(keys[order]) != 0
@@ -118,7 +118,7 @@ def _clip(
 
 
 @kernel
-def _hash_rows(
+def hash_rows(
     cpg: np.ndarray, begin: np.ndarray, length: np.ndarray, calls: np.ndarray, out: np.ndarray
 ) -> None:
     """64 well-mixed bits, so that two of a marker's patterns share a key about once in 10^19 pairs."""

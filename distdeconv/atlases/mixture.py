@@ -62,7 +62,7 @@ def fit_mixture(
     steps: int,
     tolerance: float = 0.0,
 ) -> None:
-    """Each marker stops by itself, once a step gains under `tolerance` in log-likelihood.
+    """With a `tolerance`, a marker stops once a step gains less in log-likelihood, which is then kept.
 
     `prior_reads` is added to the expected reads. `prior_calls` draw each CpG toward its state's mean.
     """
@@ -74,7 +74,19 @@ def held_out(
 ) -> np.ndarray:
     """Per marker, the log-likelihood of each read once its share is taken out of the expected counts."""
     scores = np.full(len(fit.weights), -np.inf)
-    _leave_out(data, fit, markers, prior_reads, float(prior_calls), _table(fit), scores)
+    table = _table(fit)
+    # One more step, whose update is thrown away, makes the expected counts those of this very fit.
+    _run_em(
+        data,
+        fit._replace(theta=fit.theta.copy(), weights=fit.weights.copy()),
+        markers,
+        prior_reads,
+        float(prior_calls),
+        1,
+        0.0,
+        table.copy(),
+    )
+    _leave_out(data, fit, markers, prior_reads, float(prior_calls), table, scores)
     return scores
 
 
@@ -107,8 +119,8 @@ def _state_mean(calls: np.ndarray, first: int, end: int, state: int, prior_calls
 
 
 @inline
-def _expect(data: Groups, fit: Mixture, marker: int, table: np.ndarray) -> float:
-    """Fills the expected counts, and returns the log-likelihood."""
+def _expect(data: Groups, fit: Mixture, marker: int, table: np.ndarray, scored: bool) -> float:
+    """Fills the expected counts, and returns the log-likelihood if `scored`: that doubles the cost."""
     calls, reads, weights, total = fit.calls, fit.reads, fit.weights, 0.0
     for state in range(N_STATES):
         for site in range(data.offsets[marker], data.offsets[marker + 1]):
@@ -123,7 +135,8 @@ def _expect(data: Groups, fit: Mixture, marker: int, table: np.ndarray) -> float
             in_a, in_b = a * weights[marker, group, 0], b * weights[marker, group, 1]
             in_c, in_d = c * weights[marker, group, 2], d * weights[marker, group, 3]
             chance = in_a + in_b + in_c + in_d
-            total += data.reads[entry] * (np.log(chance) + log_scale)
+            if scored:
+                total += data.reads[entry] * (np.log(chance) + log_scale)
             share = data.reads[entry] / chance
             in_a, in_b, in_c, in_d = in_a * share, in_b * share, in_c * share, in_d * share
             reads[marker, group, 0] += in_a
@@ -154,7 +167,7 @@ def _run_em(
     for marker in markers:
         first, end, last = data.offsets[marker], data.offsets[marker + 1], -1e300
         for _ in range(steps):
-            fit.log_likelihood[marker] = now = _expect(data, fit, marker, table)
+            fit.log_likelihood[marker] = now = _expect(data, fit, marker, table, tolerance > 0)
             for state in range(N_STATES):
                 prior = prior_calls * _state_mean(fit.calls, first, end, state, prior_calls)
                 for site in range(first, end):
@@ -189,7 +202,6 @@ def _leave_out(
 ) -> None:
     prior, shares = np.empty((N_STATES, 2)), np.empty(N_STATES)
     for marker in markers:
-        _expect(data, fit, marker, table)
         for state in range(N_STATES):
             mean = _state_mean(fit.calls, data.offsets[marker], data.offsets[marker + 1], state, prior_calls)
             prior[state, 0], prior[state, 1] = prior_calls * (1 - mean), prior_calls * mean
@@ -222,7 +234,7 @@ def _leave_out(
 
 
 def held_out_profiles(data: Groups, n_groups: int, prior_calls: np.ndarray) -> np.ndarray:
-    """(marker, prior): as `held_out`, if each group has one profile of its own, drawn toward the pooled one."""
+    """(marker, prior): as `held_out`, if each group has its own profile, drawn toward the pooled one."""
     scores = np.zeros((len(data.bounds) - 1, len(prior_calls)))
     calls = np.empty((np.diff(data.offsets).max(), n_groups + 1, 3))
     _leave_out_of_profiles(data, prior_calls, calls, scores)

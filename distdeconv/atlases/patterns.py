@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from distdeconv.clipping import MarkerReads, _hash_rows
+from distdeconv.clipping import MarkerReads, hash_rows
 from distdeconv.reference.batches import MarkerBatch
 
 
@@ -77,5 +77,5 @@ def _gathered(parts: list[MarkerReads], rows: np.ndarray) -> MarkerReads:
 def _keys(reads: MarkerReads, offsets: np.ndarray) -> np.ndarray:
     """Hashed from a row's place within its marker, so that no key depends on the batch."""
     keys = np.empty(reads.n_rows, np.uint64)
-    _hash_rows(reads.cpg - offsets[reads.marker], reads.begin, reads.length, reads.calls, keys)
+    hash_rows(reads.cpg - offsets[reads.marker], reads.begin, reads.length, reads.calls, keys)
     return keys

@@ -2,8 +2,8 @@
 
 `cpg` lists each marker's CpGs in turn, `n_cpgs` of them, so a CpG in two markers appears twice.
 
-When cell types are merged, counts and `state_reads` add up; `state_weights` and `epistate_lambda` are averaged,
-weighted by `state_reads`. Variables without a `cell_type` dimension stay as they are.
+When cell types are merged, counts and `state_reads` add up; `state_weights` and `epistate_lambda` are
+averaged, weighted by `state_reads`. Variables without a `cell_type` dimension stay as they are.
 """
 
 import numpy as np
@@ -56,6 +56,7 @@ ATLAS = Schema(
         "n_states": Variable(("marker",), np.int64, "states in use; the others have no weight"),
         "theta": Variable(("state", "cpg"), float, "methylation in each state"),
         "state_weights": Variable((*_PER_MARKER, "state"), float, "share of the type's reads in each state"),
+        "state_counts": Variable((*_PER_MARKER, "state"), float, "expected reads, before shrinking"),
         "state_reads": Variable(_PER_MARKER, float, "independent reads that the weights are worth"),
         "profile_prior": Variable(
             ("marker",), float, "if not 0, types have their own profiles, with this many pooled calls added"

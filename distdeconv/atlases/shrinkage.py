@@ -35,7 +35,7 @@ def donor_variation(patterns: Patterns) -> np.ndarray:
 
 
 def prior_reads(reads: np.ndarray, n_states: int) -> np.ndarray:
-    """Reads to add to the expected `reads` (marker, cell_type, state), so that their shares are posterior means.
+    """What to add to the expected `reads` (marker, cell_type, state) to make their shares posterior means.
 
     A type is either ordinary, with Dirichlet weights around those of the other ordinary types, or free. How
     tightly the ordinary ones cluster is learned at each marker.

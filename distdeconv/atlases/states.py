@@ -11,6 +11,7 @@ from distdeconv.atlases.shrinkage import donor_variation, prior_reads
 from distdeconv.reference.batches import MarkerBatch
 
 _EPISTATE_START = (0.8, 0.15, 0.5, 0.5)
+_STEPS = (7, 6, 3)  # of EM; the prior on the weights is learned anew between these rounds
 _PRIOR_CALLS = 2.0
 _PROFILE_PRIORS = np.array([2.0, 16.0])
 _LEAST_GAIN = 2.0  # in held-out log-likelihood, for a richer model to be chosen
@@ -32,7 +33,15 @@ def _fit_epistate(patterns: Patterns, n_types: int) -> tuple[Mixture, dict[str, 
     everyone = Groups.of(patterns, csr_array(rows.count[:, None]))
     fit_mixture(everyone, fit, markers, 1e-9 * fit.weights, 1e-6, steps=200, tolerance=1e-4)
     by_type = Mixture.start(fit.theta, fit.weights.repeat(n_types, axis=1))
-    fit_mixture(Groups.of(patterns, patterns.by_type()), by_type, markers, by_type.weights.copy(), 1, steps=1)
+    fit_mixture(
+        Groups.of(patterns, patterns.by_type()),
+        by_type,
+        markers,
+        by_type.weights.copy(),
+        1,
+        steps=1,
+        tolerance=1,
+    )
 
     calls = rows.cpg_counts(n_cpgs.sum())
     depth, reads = calls.sum(axis=1, keepdims=True), by_type.reads.sum(axis=2)
@@ -68,6 +77,7 @@ def _fit_statemix(patterns: Patterns, pooled: Mixture, n_types: int) -> dict[str
     return {
         "theta": best.theta.T,
         "state_weights": best.weights.transpose(1, 0, 2),
+        "state_counts": best.reads.transpose(1, 0, 2),
         "state_reads": best.reads.sum(axis=2).T,
         "n_states": chosen,
         "profile_prior": np.where(has_own, _PROFILE_PRIORS[own.argmax(axis=1)], 0),
@@ -82,8 +92,8 @@ def _with_states(
     even = (np.arange(N_STATES) < n_states) / n_states
     fit = Mixture.start(simpler.theta, 0.8 * simpler.weights + 0.2 * even)
     prior = np.tile(0.1 * even, (*fit.weights.shape[:2], 1))
-    for steps in (8, 8, 4):
-        fit_mixture(data, fit, markers, prior, _PRIOR_CALLS, steps, tolerance=0.02)
-        if steps > 4:
+    for done, steps in enumerate(_STEPS, 1):
+        fit_mixture(data, fit, markers, prior, _PRIOR_CALLS, steps)
+        if done < len(_STEPS):
             prior[markers] = prior_reads(fit.reads[markers], n_states)
     return fit, held_out(data, fit, markers, prior, _PRIOR_CALLS)

@@ -1,6 +1,6 @@
 """Whether an atlas explains a sample, judged from each marker's methylation level.
 
-A cell type that the atlas lacks is taken to look, at each marker, like the types that the marker does not mark.
+A cell type that the atlas lacks is taken to look, at each marker, like the types that are not marked there.
 It shows as a shortfall: the shares that the known types' markers call for sum to less than 1.
 """
 
@@ -67,13 +67,14 @@ class FitCheck:
         profiles = np.where(np.isnan(expected), middle, expected)
         gaps = np.abs(profiles - middle)
         gap, marked = gaps.max(axis=1), gaps.argmax(axis=1)
+        self.marked = marked  # by marker, the type that stands out most
         unmarked = gaps <= np.maximum(gap / 2, 0.1)[:, None]
         self.ordinary = unmarked / unmarked.sum(axis=1, keepdims=True)  # (marker, cell_type) weights
         self.design = np.column_stack([profiles, (profiles * self.ordinary).sum(axis=1)])
 
         # Where the atlas's types are all alike, a missing type may be the one that differs.
         strong = pd.Series(gap).groupby(marked).transform("quantile", 0.95).to_numpy()
-        self.telling = gap >= np.maximum(0.5 * strong, 0.1)
+        self.telling = (gap >= 0.4 * strong) & (gap > 0.02)
         self.quiet = ~self.telling & (n_known > 0)
         targets = pd.Series(atlas["target"].values.astype(object))
         is_orphan = self.quiet & ~targets.isin(["", *atlas["cell_type"].values.tolist()])

@@ -3,9 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from distdeconv.clipping import MarkerReads
+from distdeconv.atlases.layout import sum_per_marker
 from distdeconv.models.base import Estimate, Likelihood, require_data
-from distdeconv.models.goodness import LEAST_UNEXPLAINED, Survey, Verdict
+from distdeconv.models.goodness import LEAST_UNEXPLAINED, Survey
+from distdeconv.models.kinship import restore_kinship
 from distdeconv.models.observed import Observed
 from distdeconv.models.read_level import ReadModel, Units
 from distdeconv.models.solver import Solution
@@ -13,6 +14,7 @@ from distdeconv.models.state_bank import Bank, chances, fit_errors
 from distdeconv.models.uncertainty import summarise
 from distdeconv.options.models import ModelOptions
 
+_LEAST_GAP = 0.2
 _MOST_ABSORBED = 0.75
 
 
@@ -26,7 +28,10 @@ class Statemix(ReadModel):
         super().__init__(atlas, options)
         self.usable_markers = atlas["state_reads"].values.any(axis=0)
         self.n_types, has_own = atlas.sizes["cell_type"], atlas["profile_prior"].values > 0
-        weights = atlas["state_weights"].values.transpose(1, 2, 0)
+        weights, counts = (
+            atlas[name].values.transpose(1, 2, 0) for name in ("state_weights", "state_counts")
+        )
+        weights = restore_kinship(weights, counts, self.check)
         shared = Bank(
             np.ascontiguousarray(atlas["theta"].values.T),
             np.zeros(len(has_own), np.int64),
@@ -34,6 +39,8 @@ class Statemix(ReadModel):
             np.ascontiguousarray(np.concatenate([weights, weights @ self.check.ordinary[..., None]], axis=2)),
         )
         self.banks = [shared, self._own_profiles(atlas, has_own)] if has_own.any() else [shared]
+        # Where all types are alike, their small differences say more of the laboratory than of the cells.
+        self.informative = self.check.telling | has_own | (_pattern_gap(shared, self.n_cpgs) > _LEAST_GAP)
 
     def _own_profiles(self, atlas: xr.Dataset, has_own: np.ndarray) -> Bank:
         """Here each cell type is a state of its own, as in CelFiE-ISH."""
@@ -54,54 +61,64 @@ class Statemix(ReadModel):
         return _known(self._rows(units, np.zeros(2)))
 
     def estimate(self, observed: Observed) -> Estimate:
-        units, survey = self.units(self.usable_reads(observed)), self.check.survey(observed)
-        require_data(len(units.heads))
-        errors = np.zeros(2) if survey.shares is None else self._errors(units.pieces, survey.shares)
-        rows = self._rows(units, errors)
-        estimate, start, verdict = None, None, self.check.decide(survey)
+        reads, survey = self.usable_reads(observed), self.check.survey(observed)
+        require_data(reads.n_rows)
+        errors, pieces = np.zeros(2), reads
         if survey.shares is not None:
-            telling = rows.take(self.check.telling[rows.marker])
-            estimate, start, verdict = self._allowing_for_missing(telling, survey)
-        if estimate is None:
-            known = _known(rows)
-            estimate = self._with_doubt(known, self.solve(known, start))
+            pieces = reads.take(self.informative[reads.marker])
+            # Where no type stands out, the rarer states are too poorly known to measure errors against.
+            errors = fit_errors(self.banks, reads.take(self.check.telling[reads.marker]), survey.shares)
+        estimate = self._fit(self._rows(self.units(pieces), errors), survey)
+        units = self.units(reads, merge=False)
+        estimate.reads_used = float(reads.count[units.heads].sum())
+        estimate.markers_covered = np.count_nonzero(np.bincount(reads.marker))
         estimate.more["call_error"] = errors.sum()
-        return estimate.judged(verdict)
-
-    def _allowing_for_missing(
-        self, rows: Likelihood, survey: Survey
-    ) -> tuple[Estimate | None, np.ndarray | None, Verdict]:
-        """The estimate if a type is missing, else a start for the fit without one."""
-        if not len(rows.weights):
-            return None, None, Verdict()
-        free = self.solve(rows)
-        shares = free.proportions
-        evidence = self.profile(rows, shares).presence()[-1] if shares[-1] >= LEAST_UNEXPLAINED else 0.0
-        self.debug = (shares[-1], evidence)
-        verdict = self.check.decide(survey._replace(shares=shares, evidence=evidence))
-        if not verdict.cause:
-            return None, shares[:-1] + shares[-1] / self.n_types, verdict
-        estimate, rest = self._with_doubt(rows, free), 1 - verdict.unexplained
-        if verdict.unexplained != shares[-1]:
-            mixed = rest * rows.matrix[:, :-1] + verdict.unexplained * rows.matrix[:, -1:]
-            estimate.proportions = rest * self.solve(rows._replace(matrix=mixed)).proportions
-        # Cells that the atlas lacks may be part of a bulk tissue, so such a type gets its part of them.
-        growth = np.where(self.check.is_bulk, 1 / max(rest, 1 - _MOST_ABSORBED), 1)
-        estimate.proportions = estimate.proportions * growth
-        estimate.widen(
-            estimate.proportions, np.clip(estimate.more["ci_high"] * growth, estimate.proportions, 1)
-        )
-        return estimate, None, verdict
-
-    def _with_doubt(self, rows: Likelihood, solution: Solution) -> Estimate:
-        estimate, doubt = self.described(rows, solution), summarise(self.profile(rows, solution.proportions))
-        estimate.proportions = solution.proportions[: self.n_types]
-        estimate.more |= {name: values[: self.n_types] for name, values in doubt.items()}
         return estimate
 
-    def _errors(self, pieces: MarkerReads, shares: np.ndarray) -> np.ndarray:
-        """Where no type stands out, the rarer states are too poorly known to measure errors against."""
-        return fit_errors(self.banks, pieces.take(self.check.telling[pieces.marker]), shares)
+    def _fit(self, rows: Likelihood, survey: Survey) -> Estimate:
+        start, telling = None, rows.take(self.check.telling[rows.marker])
+        if survey.shares is not None and len(telling.weights):
+            free = self.solve(telling)
+            shares, evidence = free.proportions, 0.0
+            if shares[-1] >= LEAST_UNEXPLAINED:
+                evidence = self.profile(telling, shares).presence()[-1]
+            self.debug = (shares[-1], evidence)
+            survey = survey._replace(shares=shares, evidence=evidence)
+            if (verdict := self.check.decide(survey)).cause:
+                return self._without_missing(telling, free, verdict.unexplained).judged(verdict)
+            start = shares[:-1] + shares[-1] / self.n_types
+        return self._complete(_known(rows), start).judged(self.check.decide(survey))
+
+    def _complete(self, rows: Likelihood, start: np.ndarray | None) -> Estimate:
+        """The atlas's types make up the whole sample."""
+        solution = self.solve(rows, start)
+        profile = self.profile(rows, solution.proportions)
+        absent = profile.likely_absent()
+        kept = ~absent & (solution.proportions > 0)
+        if absent.any() and kept.any():
+            shares = np.zeros(self.n_types)
+            shares[kept] = self.solve(
+                rows._replace(matrix=rows.matrix.compress(kept, axis=1)), solution.proportions[kept]
+            ).proportions
+            solution = solution._replace(proportions=shares)
+        estimate = self.described(rows, solution)
+        estimate.more |= summarise(profile)
+        estimate.widen(solution.proportions, solution.proportions)
+        return estimate
+
+    def _without_missing(self, rows: Likelihood, free: Solution, unexplained: float) -> Estimate:
+        """The proportions sum to less than 1. `free` is the fit in which the missing type is one more."""
+        estimate, shares, rest = self.described(rows, free), free.proportions[:-1], 1 - unexplained
+        doubt = summarise(self.profile(rows, free.proportions))
+        estimate.more |= {name: values[:-1] for name, values in doubt.items()}
+        if unexplained != free.proportions[-1]:
+            mixed = rest * rows.matrix[:, :-1] + unexplained * rows.matrix[:, -1:]
+            shares = rest * self.solve(rows._replace(matrix=mixed)).proportions
+        # Cells that the atlas lacks may be part of a bulk tissue, so such a type gets its part of them.
+        growth = np.where(self.check.is_bulk, 1 / max(rest, 1 - _MOST_ABSORBED), 1)
+        estimate.proportions = shares * growth
+        estimate.widen(estimate.proportions, np.clip(estimate.more["ci_high"] * growth, shares * growth, 1))
+        return estimate
 
     def _rows(self, units: Units, errors: np.ndarray) -> Likelihood:
         return units.likelihood(*chances(self.banks, units.pieces, units.row_of, errors))
@@ -109,3 +126,10 @@ class Statemix(ReadModel):
 
 def _known(rows: Likelihood) -> Likelihood:
     return rows._replace(matrix=np.ascontiguousarray(rows.matrix[:, :-1]))
+
+
+def _pattern_gap(bank: Bank, n_cpgs: np.ndarray) -> np.ndarray:
+    """By marker, the largest root mean square by which a type's CpGs differ from the ordinary types'."""
+    products = sum_per_marker(bank.theta[:, :, None] * bank.theta[:, None, :], n_cpgs, axis=0)
+    apart = bank.weights - bank.weights[:, :, -1:]
+    return np.sqrt(np.abs((apart * (products @ apart)).sum(axis=1)).max(axis=1) / np.maximum(n_cpgs, 1))

@@ -1,7 +1,7 @@
 """Intervals, tests of presence and detection limits, from any model's likelihood matrix.
 
 Each type's profile likelihood is approximated by that of a Poisson count over a background, with the same
-slope, curvature and skew. The atlas's error and the donor's own traits are the same for all reads at a marker,
+slope, curvature and skew. The atlas's error and the donor's traits are common to all reads at a marker,
 so they show as scatter between markers; the likelihood ratio is divided by that dispersion.
 """
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from distdeconv.models.solver import information
 
@@ -57,7 +57,7 @@ class Profile(NamedTuple):
         scores -= np.outer(reads / total, scores.sum(axis=0))
 
         leverage = held / seen
-        scatter = (scores**2 / np.maximum(1 - leverage, 0.1)).sum(axis=0) / seen
+        scatter = (scores**2 / np.maximum(1 - leverage, 0.25) ** 2).sum(axis=0) / seen
         markers = np.clip(1 / ((leverage**2).sum(axis=0) + 1e-9) - 1, 0, len(covered) - 1)
         expected = 1 + (reads * shared[covered]) @ leverage
         dispersion = (markers * scatter + _PRIOR_MARKERS * expected) / (markers + _PRIOR_MARKERS)
@@ -89,6 +89,18 @@ class Profile(NamedTuple):
     def presence(self) -> np.ndarray:
         """Standard errors above 0."""
         return self.distance(np.zeros(len(self.estimate)))
+
+    def likely_absent(self) -> np.ndarray:
+        """Types with a small positive estimate that are more probably absent than present.
+
+        Present types have flat Dirichlet shares. Half of the absent ones are estimated at 0, which tells how
+        common absence is in this sample. A type that passes Akaike's criterion is never called absent.
+        """
+        evidence, n_types = np.minimum(self.presence(), 2), len(self.estimate)
+        absent = min((2 * np.count_nonzero(self.estimate < 1e-9) + 1) / (n_types + 2), 0.5)
+        error = self.estimate / np.maximum(evidence, 1e-300)
+        odds = (n_types - 1) * error * np.sqrt(2 * np.pi) * np.exp(evidence**2 / 2) * ndtr(evidence)
+        return np.asarray((self.estimate > 0) & (evidence**2 < 2) & (odds * (1 - absent) < absent))
 
     def null_variance(self) -> tuple[np.ndarray, np.ndarray]:
         """The estimate's variance if the type is absent, and its growth with the type's share."""
