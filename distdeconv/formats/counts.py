@@ -93,12 +93,12 @@ def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
 @kernel
 def _parse_lines(text: np.ndarray, settings: _Settings, out: Records) -> tuple[int, int, int]:
     """A line gives a row of one call for each state that it has seen, as `Fragments.from_counts` does."""
-    n_rows = 0
+    n_rows, last_place = 0, -1
     line = next_record(text, 0)
     while line < len(text):
         at = next_field(text, line)
         start = end = meth = unmeth = on_g = 0
-        depth, level, is_wanted = -1, np.nan, True
+        depth, level, is_wanted, has_motif = -1, np.nan, True, False
         for role in settings.roles:
             if text[at] == NEWLINE:
                 return n_rows, 1, line
@@ -109,7 +109,7 @@ def _parse_lines(text: np.ndarray, settings: _Settings, out: Records) -> tuple[i
                     return n_rows, 5, line
                 on_g = text[at] == MINUS
             elif role == _CODE:
-                is_wanted = _is_methylcytosine(text, at)
+                is_wanted, has_motif = _is_methylcytosine(text, at), text[at + 1] == COMMA
             elif role != DOT:
                 value, at = number_field(text, at)
                 if not 0 <= value <= MAX_READ_COUNT:
@@ -136,6 +136,8 @@ def _parse_lines(text: np.ndarray, settings: _Settings, out: Records) -> tuple[i
         elif meth + unmeth > 0 and abs(level - meth / (meth + unmeth)) > 0.0101:  # some tools cut decimals
             return n_rows, 4, line
         position = min(start, end - 1) - (on_g if end - start < 2 else 0)  # an empty interval is 1-based
+        if is_wanted and has_motif:  # a cytosine in several motifs has a row for each
+            is_wanted, last_place = 2 * start + on_g != last_place, 2 * start + on_g
         for call, count in ((UNMETHYLATED, unmeth), (METHYLATED, meth)):
             if count > 0 and is_wanted:
                 out.positions[n_rows], out.calls[n_rows] = position, call

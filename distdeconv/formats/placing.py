@@ -71,17 +71,14 @@ def find_sites(records: Records, grid: Grid, shift: int, is_on_c: bool) -> tuple
     return found, Evidence(*_find_sites(records, grid, shift, 1 if is_on_c else 2, found))
 
 
-def count_along(
-    records: Records, found: np.ndarray, grid: Grid, shift: int, is_partial: bool
-) -> tuple[Records, np.ndarray]:
-    """Gives each `NEXT_CPG` its position, counting from an end of the read that was `found` on `grid`.
+def count_along(records: Records, found: np.ndarray, grid: Grid, is_partial: bool) -> np.ndarray:
+    """Fills in `found` for each `NEXT_CPG`, counting from an end of the read that is on `grid`.
 
-    Also tells the rows whose two ends were found, but not as many CpGs apart as they claim.
+    Tells the rows whose two ends were found, but not as many CpGs apart as they claim.
     """
-    positions, is_misfit = records.positions.copy(), np.zeros(len(records.count), bool)
-    longest_step = _WIDEST_GAP_IN_SHORT_READ if is_partial else MAX_POSITION
-    _count_along(records.offsets, records.contig, found, grid, shift, longest_step, positions, is_misfit)
-    return records._replace(positions=positions), is_misfit
+    is_misfit = np.zeros(len(records.count), bool)
+    _count_along(records, found, grid, _WIDEST_GAP_IN_SHORT_READ if is_partial else MAX_POSITION, is_misfit)
+    return is_misfit
 
 
 def assemble(records: Records, found: np.ndarray) -> tuple[Fragments, np.ndarray]:
@@ -131,15 +128,9 @@ def _find_sites(
 
 @kernel
 def _count_along(
-    offsets: np.ndarray,
-    contigs: np.ndarray,
-    found: np.ndarray,
-    grid: Grid,
-    shift: int,
-    longest_step: int,
-    positions: np.ndarray,
-    is_misfit: np.ndarray,
+    records: Records, found: np.ndarray, grid: Grid, longest_step: int, is_misfit: np.ndarray
 ) -> None:
+    offsets, contigs, positions = records.offsets, records.contig, records.positions
     has_gaps = len(grid.numbers) > 0
     for row in range(len(contigs)):
         start, last = offsets[row], offsets[row + 1] - 1
@@ -160,7 +151,7 @@ def _count_along(
             if not start <= at <= last or is_off_list:
                 break
             if positions[at] == NEXT_CPG:
-                positions[at] = grid.positions[site] - shift
+                found[at] = site
             site += step
 
 

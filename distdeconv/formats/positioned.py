@@ -12,7 +12,7 @@ from distdeconv.formats.layouts import Layout, find_layout
 from distdeconv.formats.mates import Mates, join_mates
 from distdeconv.formats.placing import NOWHERE, Evidence, Grid, assemble, count_along, find_sites
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.records import Parser, Records
+from distdeconv.formats.records import NO_POSITION, Parser, Records
 from distdeconv.formats.text import TextFile
 from distdeconv.fragments import Fragments
 from distdeconv.genome.builds import no_shared_contig, wrong_build
@@ -132,8 +132,7 @@ class Reading:
         self._check_build(_AMPLE_CALLS)
         self.tally.seen += int(count.sum())
         if records.counts_cpgs:
-            records = self._counted(names, records)
-            found, _ = find_sites(records, grid, self._shift, self.parser.is_on_c)
+            records, found = self._counted(names, records, found)
         reads, lengths = assemble(records, found)
         if reads.n_rows < len(lengths):
             self._drop("too_long", records.count[lengths < 0])
@@ -148,14 +147,21 @@ class Reading:
         places = (grid.low[records.contig[kept]] << 32) + sites.positions[reads.first]
         return Mates(reads, records.mate_key[kept], places)
 
-    def _counted(self, names: list[str], records: Records) -> Records:
-        """With the positions that the file leaves to be counted, and with no copies of rows that defy it."""
-        cpgs = self._all_cpgs()
+    def _counted(self, names: list[str], records: Records, found: np.ndarray) -> tuple[Records, np.ndarray]:
+        """Finds the sites that the file leaves to be counted. Rows that defy the count get no copies."""
+        sites, cpgs = self.query.sites, self._all_cpgs()
         grid = Grid.of(cpgs, names)
-        found, _ = find_sites(records, grid, self._shift, self.parser.is_on_c)
-        counted, is_misfit = count_along(records, found, grid, self._shift, cpgs.numbers is None)
+        if cpgs is not sites:
+            found, _ = find_sites(records, grid, self._shift, is_on_c=False)
+        is_misfit = count_along(records, found, grid, cpgs.numbers is None)
         self._drop("pattern_misfit", records.count[is_misfit])
-        return counted._replace(count=np.where(is_misfit, 0, records.count))
+        records = records._replace(count=np.where(is_misfit, 0, records.count))
+        if cpgs is not sites:
+            positions = np.where(found == NOWHERE, NO_POSITION, grid.positions[found].astype(np.int64))
+            found, _ = find_sites(
+                records._replace(positions=positions), Grid.of(sites, names), 0, is_on_c=True
+            )
+        return records, found
 
     def _all_cpgs(self) -> CpGIndex:
         sites, genome = self.query.sites, self.query.options.genome

@@ -1,5 +1,7 @@
 """The CpG index of a FASTA file, numbered as wgbstools numbers it."""
 
+import codecs
+
 import numpy as np
 from upath import UPath
 
@@ -41,7 +43,7 @@ def read_fasta(path: UPath) -> CpGIndex:
                 text = np.frombuffer(block, np.uint8, end - at, at)
                 n_found, lengths[-1], previous = _find_cpgs(text, lengths[-1], previous, out)
                 found[-1].append(out[:n_found].copy())
-            elif block[at:end].strip():
+            elif block[at:end].removeprefix(codecs.BOM_UTF8).strip():
                 raise InputError(f"{shown(path)}, line 1: not a FASTA file, which starts with '>'.")
             at = end
     return number_contigs(path, names, lengths, [np.concatenate(parts) for parts in found])

@@ -34,7 +34,7 @@ def contig_key(name: str) -> str:
 
 def is_chromosome(name: str) -> bool:
     """Whether wgbstools numbers the CpGs of a contig with this name."""
-    return bool(re.fullmatch(r"(chr)?(\d+|X|Y|M|MT)", name, re.ASCII))
+    return bool(re.fullmatch(r"(chr)?(\d{1,9}|X|Y|M|MT)", name, re.ASCII))
 
 
 def is_autosome(name: str) -> bool:

@@ -78,6 +78,13 @@ def test_a_bad_row_is_named(tmp_path, line, cause):
         counts(path)
 
 
+def test_a_cytosine_in_two_motifs_counts_once(tmp_path):
+    at = GENOME.positions[0]
+    codes = ("h,CG,0", "m,CG,0", "h,CGCG,0", "m,CGCG,0", "a")
+    lines = [["chr1", at, at + 1, code, 4, "+", at, at + 1, 0, 4, 75, 3, 1, 0, 0, 0, 0, 0] for code in codes]
+    assert counts(write_lines(tmp_path / "a.bed", lines)).sum(axis=0).tolist() == [1, 3]
+
+
 def test_levels_without_depths_are_refused(tmp_path):
     with pytest.raises(InputError, match="without depths"):
         counts(write_lines(tmp_path / "a.bedGraph", [["chr1", 12, 13, 50]]))
