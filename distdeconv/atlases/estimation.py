@@ -9,6 +9,12 @@ from distdeconv.reference.batches import MarkerBatch
 
 def estimate_batch(batch: MarkerBatch, options: AtlasOptions) -> dict[str, np.ndarray]:
     """Arrays named as in the schema. A marker's values must not depend on the others in its batch."""
+    arrays = count_arrays(batch)
+    return arrays | state_arrays(batch) if "bins" in arrays else arrays
+
+
+def count_arrays(batch: MarkerBatch) -> dict[str, np.ndarray]:
+    """Those that count reads are there only if every cell type has a sample with reads."""
     counts = batch.pooled([reads.cpg_counts(batch.n_cpgs) for reads in batch.reads])
     arrays = {"meth": counts[..., 1], "depth": counts.sum(axis=-1)}
     if len(np.unique(batch.type_of_sample[batch.has_reads])) < batch.n_types:
@@ -18,4 +24,4 @@ def estimate_batch(batch: MarkerBatch, options: AtlasOptions) -> dict[str, np.nd
     )
     uxm_counts = [reads.uxm_counts(batch.n_markers) for reads in batch.reads]
     arrays["uxm_counts"] = batch.pooled(uxm_counts, reads_only=True)
-    return arrays | state_arrays(batch)
+    return arrays

@@ -88,7 +88,7 @@ def _fit_statemix(patterns: Patterns, pooled: Mixture, n_types: int) -> dict[str
 def _with_states(
     data: Groups, simpler: Mixture, markers: np.ndarray, n_states: int
 ) -> tuple[Mixture, np.ndarray]:
-    """The fit of these markers and its held-out score. A state that was not in use starts at 0.5 throughout."""
+    """The fit of these markers and its held-out score. A state not yet in use starts at 0.5."""
     even = (np.arange(N_STATES) < n_states) / n_states
     fit = Mixture.start(simpler.theta, 0.8 * simpler.weights + 0.2 * even)
     prior = np.tile(0.1 * even, (*fit.weights.shape[:2], 1))

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from distdeconv.errors import InputError
-from distdeconv.models.goodness import FitCheck, Verdict
+from distdeconv.models.goodness import FitCheck, Regression, Verdict
 from distdeconv.models.observed import Observed
 from distdeconv.models.solver import Solution, solve
 from distdeconv.models.uncertainty import Profile, summarise
@@ -51,10 +51,11 @@ class Model(ABC):
     @abstractmethod
     def estimate(self, observed: Observed) -> Estimate: ...
 
-    def review(self, observed: Observed) -> tuple[Verdict, Estimate | None]:
-        """Whether the atlas explains the sample. Where statemix can tell, its estimate comes along."""
+    def review(self, observed: Observed) -> tuple[Verdict, Estimate | Regression | None]:
+        """Whether the atlas explains the sample, and a second opinion: statemix's, if it can be had."""
         if self.referee is None or observed.reads is None:
-            return self.check.verdict(observed), None
+            survey = self.check.survey(observed)
+            return self.check.decide(survey), survey.complete
         second = self.referee.estimate(observed)
         return Verdict(second.poor_fit, second.more["unexplained"]), second
 
@@ -89,12 +90,15 @@ class LikelihoodModel(Model):
         require_data(len(rows.weights))
         solution = self.solve(rows)
         estimate, (verdict, second) = self.described(rows, solution), self.review(observed)
-        profile = self.profile(rows, solution.proportions)
-        estimate.more |= summarise(
-            profile, None if second is None else solution.proportions - second.proportions
-        )
-        if second:
+        # The published models are biased on real reads, and no amount of depth shows that as noise.
+        profile, shares = self.profile(rows, solution.proportions), solution.proportions
+        if isinstance(second, Estimate):
+            estimate.more |= summarise(profile, shares - second.proportions)
             estimate.widen(second.more["ci_low"], second.more["ci_high"])
+        else:
+            bias = second.bias_of(shares) if second else np.zeros(len(shares))
+            estimate.more |= summarise(profile, bias)
+            estimate.widen(*(np.clip(estimate.more[end] - bias, 0, 1) for end in ("ci_low", "ci_high")))
         return estimate.judged(verdict)
 
     def solve(self, rows: Likelihood, start: np.ndarray | None = None) -> Solution:

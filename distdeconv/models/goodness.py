@@ -41,6 +41,28 @@ class Strays(NamedTuple):
     share: float = 0.0  # of that type
 
 
+class Regression(NamedTuple):
+    """The loss at any shares `x` is `x @ gram @ x`."""
+
+    shares: np.ndarray
+    fitted: np.ndarray
+    gram: np.ndarray
+
+    @property
+    def loss(self) -> float:
+        return float(self.shares @ self.gram @ self.shares)
+
+    @property
+    def dispersion(self) -> float:
+        return max(self.loss / max(len(self.fitted) - int(np.count_nonzero(self.shares)), 1), 1)
+
+    def bias_of(self, proportions: np.ndarray) -> np.ndarray:
+        """How far another model's proportions lie from these, as far as chance cannot explain it."""
+        n_types, gap = len(proportions), (proportions @ self.gram @ proportions - self.loss) / self.dispersion
+        by_chance = n_types + 2 * np.sqrt(2 * n_types)
+        return np.asarray((proportions - self.shares) * np.sqrt(1 - by_chance / max(gap, by_chance)))
+
+
 class Survey(NamedTuple):
     """What the levels say of a sample."""
 
@@ -48,12 +70,7 @@ class Survey(NamedTuple):
     shares: np.ndarray | None = None  # the shortfall is last; None if there are too few markers to tell
     evidence: float = 0.0  # for the shortfall, in standard errors
     strays: Strays = Strays()
-
-
-class _Fit(NamedTuple):
-    shares: np.ndarray
-    fitted: np.ndarray
-    loss: float
+    complete: Regression | None = None  # by the atlas's types alone
 
 
 class FitCheck:
@@ -87,9 +104,6 @@ class FitCheck:
         self.spread = _IMPURITY * (1 - contrast) ** 2
         self.call_error = _CALL_ERROR / (3 if self.levels.source == "uxm_fraction" else 1)
 
-    def verdict(self, observed: Observed) -> Verdict:
-        return self.decide(self.survey(observed))
-
     def survey(self, observed: Observed) -> Survey:
         measured = self.levels.measure(observed)
         if (
@@ -105,9 +119,8 @@ class FitCheck:
             return Survey(INVERTED if mirrored.loss < plain.loss / 2 else WRONG_BUILD)
         weights = self._precision(measured, plain.shares)[used]
         without, fit = (_regress(each, level, weights, self.call_error) for each in (design[:, :-1], design))
-        dispersion = max(fit.loss / max(len(used) - np.count_nonzero(fit.shares), 1), 1)
-        evidence = np.sqrt(max(without.loss - fit.loss, 0) / dispersion)
-        return Survey("", fit.shares, evidence, self._strays(measured, fit.shares))
+        evidence = np.sqrt(max(without.loss - fit.loss, 0) / fit.dispersion)
+        return Survey("", fit.shares, evidence, self._strays(measured, fit.shares), without)
 
     def decide(self, survey: Survey) -> Verdict:
         if survey.mismatch or survey.shares is None:
@@ -154,7 +167,7 @@ class FitCheck:
         return Strays(bool(is_stray.sum() >= max(3, len(rows) / 200)))
 
 
-def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_error: float) -> _Fit:
+def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_error: float) -> Regression:
     """Weighted least squares on the simplex, with a sample's two rates of wrong calls as normal effects."""
     typical = design.mean(axis=1)
     errors = call_error * np.column_stack([1 - typical, -typical])
@@ -169,7 +182,7 @@ def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_er
         0
     ]
     shares /= shares.sum()
-    return _Fit(shares, design @ shares + errors @ (effects @ shares), float(shares @ gram @ shares))
+    return Regression(shares, design @ shares + errors @ (effects @ shares), gram)
 
 
 def _misfit(level: np.ndarray, fitted: np.ndarray, reads: np.ndarray) -> float:

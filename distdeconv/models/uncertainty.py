@@ -111,17 +111,14 @@ class Profile(NamedTuple):
         return scale * np.maximum(1 - skew * self.estimate, 0), scale * skew
 
 
-def summarise(profile: Profile, bias: np.ndarray | None = None) -> dict[str, np.ndarray]:
+def summarise(profile: Profile, bias: np.ndarray | float = 0.0) -> dict[str, np.ndarray]:
     """The variables of the result. `bias` is how far the model is thought to overstate each share."""
-    low, high = profile.interval()
-    evidence, (at_zero, growth) = profile.presence(), profile.null_variance()
-    if bias is not None:
-        evidence = evidence / np.hypot(
-            1, np.maximum(bias, 0) * evidence / np.maximum(profile.estimate, 1e-300)
-        )
+    (low, high), (at_zero, growth) = profile.interval(), profile.null_variance()
+    evidence, excess = profile.presence(), np.maximum(bias, 0)
+    evidence = evidence / np.hypot(1, excess * evidence / np.maximum(profile.estimate, 1e-100))
     # Currie's limit: the share that gives p < 0.05 in 95% of samples.
-    errors = 2 * ndtri(0.95)
-    limit = errors * np.sqrt(at_zero) + errors**2 * growth / 4
+    z = ndtri(0.95)
+    limit = z * (np.sqrt(at_zero) + np.sqrt(at_zero + excess**2)) + z**2 * growth - excess
     return {
         "ci_low": low,
         "ci_high": high,
