@@ -57,7 +57,8 @@ def split_groups(result: xr.Dataset, sheet: SheetLike, options: CompareOptions) 
         kept &= ~dropped
     if (kept & is_poor).any():
         notes.append(f"Included despite a poor fit: {_some(values.index[kept & is_poor])}.")
-    names = list(pd.unique(labels[kept]))
+    usable = set(labels[kept])
+    names = [name for name in dict.fromkeys(labels) if name in usable]
     if len(names) < 2:
         found = f"only '{names[0]}' has" if names else "none has"
         raise InputError(f"a comparison needs two groups in '{options.column}', but {found} a usable sample.")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from distdeconv.atlases.estimation import estimate_batch
+from distdeconv.atlases.estimation import count_arrays, estimate_batch
 from distdeconv.atlases.layout import assemble
 from distdeconv.clipping import MarkerReads, clip
 from distdeconv.fragments import Fragments
@@ -120,15 +120,17 @@ class Study:
     def _clipped(self, reads: Fragments) -> MarkerReads:
         return clip(reads, self.starts, self.starts + self.length)
 
-    def atlas(self, exact: bool = False) -> xr.Dataset:
+    def atlas(self, exact: bool = False, states: bool = True) -> xr.Dataset:
         """The known types' atlas, estimated from reference reads as `distdeconv.atlas` would.
 
         With `exact`, the CpG counts and Epistate's parameters are the true ones, as in the CelFiE-ISH paper.
+        Without `states`, the read states are not fitted, which is quicker but rules out statemix.
         """
         types, n_cpgs = np.arange(len(self.known)), self.n_markers * self.length
         reads = [self._clipped(self.reference_reads(at)).distinct() for at in types]
         batch = MarkerBatch(np.append(self.starts, n_cpgs), reads, types >= 0, types, np.zeros_like(types))
-        arrays = estimate_batch(batch, AtlasOptions()) | (self._true_arrays() if exact else {})
+        arrays = estimate_batch(batch, AtlasOptions()) if states else count_arrays(batch)
+        arrays |= self._true_arrays() if exact else {}
         arrays |= {
             "n_cpgs": np.full(self.n_markers, self.length),
             "number": np.arange(1, n_cpgs + 1),

@@ -18,7 +18,7 @@ def make_result(samples, cell_types, groups=None, failed=(), poor=(), seed=0, **
     shares[shares < 0.01] = 0
     if groups is not None:
         columns["group"] = groups
-        shares[pd.factorize(np.array(groups, object))[0] == 1, -1] += 4
+        shares[pd.factorize(np.array(groups, object))[0] == 1, -1] += 8
     shares /= shares.sum(axis=1, keepdims=True)
     shares[list(failed)] = np.nan
     status, reason = np.full(n, "ok", object), np.full(n, "", object)

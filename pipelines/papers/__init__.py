@@ -1,0 +1,1 @@
+"""The experiments of the CelFiE-ISH and CelFEER papers. Run `python -m pipelines.papers --help`."""

@@ -1,0 +1,209 @@
+"""Makes a command of each experiment, and holds what all of them do: fit, summarise and draw."""
+
+import inspect
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, product
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import click
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.optimize import linear_sum_assignment
+from upath import UPath
+
+from distdeconv.cluster.connection import active_client, connect
+from distdeconv.cluster.jobs import map_tasks
+from distdeconv.errors import InputError
+from distdeconv.models.base import CohortModel, Model
+from distdeconv.models.observed import Observed
+from distdeconv.models.registry import make_model
+from distdeconv.options.base import ComputeOptions
+from distdeconv.options.models import ModelName, ModelOptions
+from distdeconv.paths import locate, replacing
+from distdeconv.plots.canvas import Figure, colour, label, legend, panels
+from distdeconv.tables import check_replaceable, write_table
+
+Rows = Iterable[dict[str, Any]]
+GENERATED = "generated as in the paper"
+
+_COUNT, _SHARE, _DEPTH = click.IntRange(1), click.FloatRange(0, 1), click.FloatRange(0, min_open=True)
+_FLAGS = {
+    "model": (click.Choice(get_args(ModelName)), "A model."),
+    "replicates": (_COUNT, "Repeats of each setting."),
+    "mixtures": (_COUNT, "Mixtures, fitted as one cohort."),
+    "cell_types": (click.IntRange(2), "Simulated cell types."),
+    "cpgs": (_COUNT, "Simulated CpGs."),
+    "sites": (_COUNT, "Simulated sites."),
+    "top": (click.IntRange(10), "Markers per cell type in the largest set."),
+    "length": (_COUNT, "CpGs on a read."),
+    "min_cpgs": (click.IntRange(1, 5), "Fewest calls on a read that UXM counts."),
+    "theta_high": (_SHARE, "Methylation of the high state."),
+    "target_lambda": (_SHARE, "Share of high reads in a marker's target."),
+    "depth": (_DEPTH, "Depth of the mixtures."),
+    "fraction": (_SHARE, "Share of the spiked type."),
+    "noise": (_SHARE, "Share of calls to flip."),
+    "unknowns": (click.IntRange(0), "Cell types to hide from the reference."),
+    "max_iterations": (_COUNT, "Stop each fit after this many steps."),
+    "spike": (str, "The cell type to spike in; otherwise the last."),
+    "background": (str, "A cell type of the background; otherwise the first six."),
+    "sheet": (str, "Sample sheet of real data; otherwise the data is simulated."),
+    "genome": (str, "FASTA of the sheet's genome."),
+    "atlas": (str, "Atlas for the sheet's samples."),
+    "sum": (str, "Cell types to add up, as NAME=TYPE,TYPE."),
+    "data": (str, "Folder with the papers' tables."),
+}
+
+
+class Finding(NamedTuple):
+    table: pd.DataFrame
+    figure: Figure
+    data: str  # what it was measured on
+
+
+Experiment = Callable[..., Finding]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+def program() -> None:
+    """Repeat an experiment of the CelFiE-ISH or CelFEER paper. Each writes NAME.tsv and NAME.png."""
+
+
+def experiment(**full_size: Any) -> Callable[[Experiment], Experiment]:
+    """The function's parameters become flags, except `folder`. `full_size` are their values under --full."""
+
+    def register(function: Experiment) -> Experiment:
+        name, parameters = function.__name__.replace("_", "-"), inspect.signature(function).parameters
+
+        def run(
+            output: str, workers: int | None, scheduler: str | None, full: bool = False, **flags: Any
+        ) -> None:
+            folder = locate(output)
+            given = {key: value for key, value in flags.items() if value not in (None, ())}
+            arguments = (
+                (full_size if full else {}) | given | ({"folder": folder} if "folder" in parameters else {})
+            )
+            check_replaceable(folder / f"{name}.tsv", b"data\t", False)
+            check_replaceable(folder / f"{name}.png", b"Matplotlib", False)
+            with connect(ComputeOptions(workers=workers, scheduler=scheduler)):
+                _send_code()
+                _write(function(**arguments), folder, name)
+
+        flags = [_flag(each) for each in parameters.values() if each.name != "folder"]
+        if full_size:
+            sizes = "; ".join(f"{key} {value}" for key, value in full_size.items())
+            flags.append(click.Option(["--full"], is_flag=True, help=f"The paper's size: {sizes}."))
+        flags += [
+            click.Option(["-o", "--output"], required=True, help="Folder for the table and the figure."),
+            click.Option(["--workers"], type=_COUNT, help="Cores to use on this machine."),
+            click.Option(["--scheduler"], help="Address of a running Dask scheduler."),
+        ]
+        program.add_command(click.Command(name, callback=run, params=flags, help=function.__doc__))
+        return function
+
+    return register
+
+
+def _flag(parameter: inspect.Parameter) -> click.Parameter:
+    (kind, meaning), default = _FLAGS[parameter.name], parameter.default
+    is_many, is_required = isinstance(default, tuple), default is parameter.empty
+    meaning += " May be repeated." * is_many + f"  [default: {default}]" * (bool(default) and not is_required)
+    flag = "--" + parameter.name.replace("_", "-")
+    return click.Option([flag], type=kind, multiple=is_many, required=is_required, help=meaning)
+
+
+def _send_code() -> None:
+    """Workers have distdeconv, but not this folder."""
+    if client := active_client():
+        with tempfile.TemporaryDirectory() as scratch:
+            root = Path(__file__).parents[2]
+            client.upload_file(shutil.make_archive(f"{scratch}/papers", "zip", root, "pipelines"))
+
+
+def _write(finding: Finding, folder: UPath, name: str) -> None:
+    write_table(finding.table.assign(data=finding.data)[["data", *finding.table]], folder / f"{name}.tsv")
+    finding.figure.suptitle(f"Data: {label(finding.data)}", fontsize=9, x=0.01, ha="left")
+    with replacing(folder / f"{name}.png") as stream:
+        finding.figure.savefig(stream, format="png", dpi=110)
+    click.echo(f"Data: {finding.data}\n{finding.table.to_string(index=False, float_format='{:.3g}'.format)}")
+
+
+def sweep(trial: Callable[..., Rows], grid: dict[str, Sequence[Any]], *shared: Any) -> pd.DataFrame:
+    """One task for each combination in the grid, which calls `trial(*shared, **combination)`."""
+    settings = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    return pd.DataFrame(
+        chain.from_iterable(map_tasks(trial.__name__.strip("_"), _rows, settings, trial, shared))
+    )
+
+
+def _rows(setting: dict[str, Any], trial: Callable[..., Rows], shared: tuple[Any, ...]) -> Rows:
+    return [setting | row for row in trial(*shared, **setting)]
+
+
+def models_of(atlas: xr.Dataset, names: Sequence[str], **options: Any) -> dict[str, Model]:
+    return {name: make_model(name, atlas, ModelOptions(**options)) for name in names}
+
+
+def fit(model: Model, samples: Sequence[Observed]) -> np.ndarray:
+    """(sample, cell_type), as one cohort if the model refits the atlas. NaN if it can use no read."""
+    try:
+        if isinstance(model, CohortModel):
+            estimates = model.fit_cohort([model.summarise(each) for each in samples])[0]
+        else:
+            estimates = [model.estimate(each) for each in samples]
+    except InputError:
+        return np.full((len(samples), 1), np.nan)
+    return np.array([each.proportions for each in estimates])
+
+
+def correlations(estimates: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Pearson's r of each sample."""
+    first, second = (each - each.mean(axis=1, keepdims=True) for each in (estimates, truth))
+    return (first * second).sum(axis=1) / np.sqrt((first**2).sum(axis=1) * (second**2).sum(axis=1))
+
+
+def match_unknowns(estimates: np.ndarray, truth: np.ndarray, unknowns: int) -> np.ndarray:
+    """Learned types have no names: each takes the place of the hidden type that it is closest to."""
+    known = truth.shape[1] - unknowns
+    distances = ((truth[:, known:, None] - estimates[:, None, known:]) ** 2).sum(axis=0)
+    return estimates[:, np.r_[:known, known + linear_sum_assignment(distances)[1]]]
+
+
+def summarise(trials: pd.DataFrame, measure: str, *by: str) -> pd.DataFrame:
+    columns = {measure: "mean", "sd": "std", "n": "count"}
+    return trials.groupby(list(by), sort=False)[measure].agg(**columns).reset_index()
+
+
+def curves(
+    table: pd.DataFrame, x: str, y: str, by: str = "model", panel: str | None = None, log: bool = False
+) -> Figure:
+    """A line for each `by`, with a band of one `sd`. Names on the x axis get points with bars instead."""
+    parts = list(table.groupby(panel, sort=False)) if panel else [(None, table)]
+    figure, grid = panels(len(parts), 3.6 + 2.8 / len(parts), 3.8, columns=4, sharey=True)
+    names, handles = list(table[by].unique()), {}
+    for axes, (title, part) in zip(grid, parts, strict=True):
+        places = {value: at for at, value in enumerate(part[x].unique())}
+        for at, name in enumerate(names):
+            rows = part[part[by] == name]
+            if pd.api.types.is_numeric_dtype(rows[x]):
+                (handles[name],) = axes.plot(rows[x], rows[y], "o-", color=colour(at), markersize=4)
+                axes.fill_between(
+                    rows[x], rows[y] - rows["sd"], rows[y] + rows["sd"], color=colour(at), alpha=0.15, lw=0
+                )
+            else:
+                shifted = rows[x].map(places) + 0.5 * ((at + 0.5) / len(names) - 0.5)
+                handles[name] = axes.errorbar(
+                    shifted, rows[y], rows["sd"].fillna(0), fmt="o", color=colour(at)
+                )
+                axes.set_xticks(list(places.values()), map(label, places), fontsize=9)
+        if log:
+            axes.set_xscale("log")
+        axes.set(
+            xlabel=x.replace("_", " "), title=f"{panel.replace('_', ' ')}: {label(title)}" if panel else ""
+        )
+    grid[0].set_ylabel(y.replace("_", " "))
+    legend(figure, handles.values(), handles)
+    return figure

@@ -1,0 +1,233 @@
+"""CelFiE-ISH, figures 3 to 5: mixtures of held-out donors' reads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from upath import UPath
+
+import distdeconv
+from distdeconv.atlases.layout import take_markers
+from distdeconv.errors import UsageError
+from distdeconv.fragments import Fragments, gather
+from distdeconv.models.base import Model
+from distdeconv.paths import shown
+from distdeconv.plots.canvas import BLUE, GREY, find, panels
+from distdeconv.regions import ragged_range
+from distdeconv.validation.scores import nrmse
+from pipelines.papers.driver import Finding, Rows, curves, experiment, fit, models_of, summarise, sweep
+from pipelines.papers.references import SIMULATED, Panel, held_out, reference_store
+
+MODELS = ("celfie", "celfie-ish", "epistate", "uxm", "statemix")
+FULL = {"cell_types": 31, "top": 250, "replicates": 50}
+_DEPTHS = (0.1, 0.5, 1, 5, 10, 30)
+_FRACTIONS = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1)
+_RRBS_SHARE = 0.2
+
+
+@experiment(**FULL, depth=_DEPTHS)
+def depth(
+    folder: UPath,
+    depth: Sequence[float] = (0.5, 5, 20),
+    model: Sequence[str] = MODELS,
+    replicates: int = 4,
+    sheet: str | None = None,
+    genome: str | None = None,
+    cell_types: int = 8,
+    top: int = 50,
+) -> Finding:
+    """CelFiE-ISH: error against depth, for TIMs and for a small and a large set of UXM's markers."""
+    split, trials = held_out(folder, sheet, genome, cell_types, top), []
+    for method, size in (("tim", 2 * top // 5), ("uxm", top // 10), ("uxm", top)):
+        panel = split.panel(split.atlas(method=method, top=size))
+        errors = sweep(_errors, {"depth": depth, "seed": range(replicates)}, panel, _models(panel, model))
+        trials.append(errors.assign(markers=f"{method} {size}"))
+    table = summarise(pd.concat(trials), "nrmse", "markers", "depth", "model")
+    return Finding(table, curves(table, "depth", "nrmse", panel="markers", log=True), split.data)
+
+
+@experiment(**FULL, depth=_DEPTHS)
+def uxm_length(
+    folder: UPath,
+    min_cpgs: Sequence[int] = (1, 2, 3, 4, 5),
+    depth: Sequence[float] = (0.5, 5, 20),
+    replicates: int = 10,
+    sheet: str | None = None,
+    genome: str | None = None,
+    cell_types: int = 8,
+    top: int = 50,
+) -> Finding:
+    """CelFiE-ISH: UXM's error against the fewest CpGs that it asks of a read."""
+    split = held_out(folder, sheet, genome, cell_types, top)
+    panel = split.panel(split.atlas(method="uxm", top=top))
+    models = {
+        (fewest, weighted): models_of(panel.atlas, ["uxm"], min_cpgs=fewest, weighted=weighted)["uxm"]
+        for weighted in (False, True)
+        for fewest in min_cpgs
+    }
+    trials = sweep(_errors, {"depth": depth, "seed": range(replicates)}, panel, models)
+    trials[["min_cpgs", "weighted"]] = pd.DataFrame(trials["model"].tolist())
+    table = summarise(trials, "nrmse", "weighted", "depth", "min_cpgs")
+    return Finding(table, curves(table, "depth", "nrmse", "min_cpgs", "weighted", log=True), split.data)
+
+
+@experiment(**FULL)
+def long_reads(
+    folder: UPath,
+    length: Sequence[int] = (1, 3, 10, 30, 1000),
+    model: Sequence[str] = ("celfie", "celfie-ish", "uxm", "statemix"),
+    depth: float = 5,
+    replicates: int = 4,
+    sheet: str | None = None,
+    genome: str | None = None,
+    cell_types: int = 8,
+    top: int = 50,
+) -> Finding:
+    """CelFiE-ISH's outlook: error when the same long reads are cut into pieces of so many CpGs."""
+    split = held_out(folder, sheet, genome, cell_types, top, long_reads=True)
+    panel = split.panel(split.atlas(method="uxm", top=top))
+    grid = {"cpgs_per_piece": length, "depth": [depth], "seed": range(replicates)}
+    table = summarise(sweep(_errors, grid, panel, _models(panel, model)), "nrmse", "cpgs_per_piece", "model")
+    return Finding(table, curves(table, "cpgs_per_piece", "nrmse", log=True), split.data)
+
+
+def _models(panel: Panel, names: Sequence[str]) -> dict[str, Model]:
+    """The paper runs UXM unweighted."""
+    return models_of(panel.atlas, names, weighted=False)
+
+
+def _errors(panel: Panel, models: dict[str, Model], depth: float, seed: int, cpgs_per_piece: int = 0) -> Rows:
+    """Shares rise linearly over the types, in one shuffled order."""
+    truth = np.random.default_rng(0).permutation(len(panel.cell_types)) + 1.0
+    truth /= truth.sum()
+    (reads,) = panel.draw(truth[None], depth, seed)
+    observed = panel.observe(cut(reads, cpgs_per_piece) if cpgs_per_piece else reads)
+    for name, model in models.items():
+        yield {"model": name, "nrmse": float(nrmse(fit(model, [observed])[0], truth))}
+
+
+def cut(reads: Fragments, cpgs: int) -> Fragments:
+    pieces = -(-reads.lengths // cpgs)
+    row, skipped = np.repeat(np.arange(reads.n_rows), pieces), cpgs * ragged_range(0 * pieces, pieces)
+    lengths = np.minimum(reads.lengths[row] - skipped, cpgs)
+    return gather(
+        reads.first[row] + skipped, reads.calls, reads.offsets[row] + skipped, lengths, reads.count[row]
+    )
+
+
+@experiment(**FULL, fraction=_FRACTIONS, depth=(5, 100))
+def spike_in(
+    folder: UPath,
+    fraction: Sequence[float] = (0.001, 0.003, 0.01),
+    depth: Sequence[float] = (5,),
+    model: Sequence[str] = MODELS,
+    replicates: int = 12,
+    spike: str | None = None,
+    background: Sequence[str] = (),
+    sheet: str | None = None,
+    genome: str | None = None,
+    cell_types: int = 8,
+    top: int = 50,
+) -> Finding:
+    """CelFiE-ISH: a rare cell type in a background of six, against the background alone."""
+    split = held_out(folder, sheet, genome, cell_types, top)
+    panel = split.panel(split.atlas(method="uxm", top=top))
+    return _spike_series(panel, fraction, depth, model, replicates, spike, background, split.data)
+
+
+@experiment(**FULL, fraction=_FRACTIONS)
+def spike_in_rrbs(
+    folder: UPath,
+    fraction: Sequence[float] = (0.001, 0.003, 0.01),
+    depth: Sequence[float] = (100,),
+    model: Sequence[str] = MODELS,
+    replicates: int = 12,
+    spike: str | None = None,
+    background: Sequence[str] = (),
+    sheet: str | None = None,
+    genome: str | None = None,
+    cell_types: int = 8,
+    top: int = 50,
+) -> Finding:
+    """CelFiE-ISH: spike-ins with RRBS-like coverage: deep, but only on the densest fifth of the markers."""
+    split = held_out(folder, sheet, genome, cell_types, top)
+    atlas = split.atlas(method="uxm", top=top)
+    if (atlas["start"] < 0).any():
+        raise UsageError("CpG density needs positions. Give --genome.")
+    density = (atlas["n_cpgs"] / (atlas["end"] - atlas["start"])).values
+    panel = split.panel(take_markers(atlas, np.flatnonzero(density >= np.quantile(density, 1 - _RRBS_SHARE))))
+    return _spike_series(panel, fraction, depth, model, replicates, spike, background, split.data)
+
+
+def _spike_series(
+    panel: Panel,
+    fractions: Sequence[float],
+    depths: Sequence[float],
+    models: Sequence[str],
+    replicates: int,
+    spike: str | None,
+    background: Sequence[str],
+    data: str,
+) -> Finding:
+    types = panel.cell_types
+    spike = find(spike or types[-1], types, "cell type")
+    members = [find(name, types, "cell type") for name in background] or [
+        each for each in types if each != spike
+    ][:6]
+    grid = {"depth": depths, "fraction": sorted({0, *fractions}), "seed": range(replicates)}
+    trials = sweep(_spiked, grid, panel, _models(panel, models), np.isin(types, members), types.index(spike))
+    table = summarise(trials, "estimate", "depth", "model", "fraction")
+    null = table.groupby(["depth", "model"]).transform("first")
+    moments = (each[name].to_numpy() for each in (table, null) for name in ("estimate", "sd", "n"))
+    table["p"] = np.where(
+        table["fraction"] > 0, stats.ttest_ind_from_stats(*moments, alternative="greater").pvalue, np.nan
+    )
+    figure = curves(table, "fraction", "estimate", panel="depth")
+    for axes in figure.axes:
+        axes.plot(grid["fraction"], grid["fraction"], ":", color=GREY)
+        axes.set_xscale("symlog", linthresh=grid["fraction"][1])
+        axes.set_yscale("symlog", linthresh=grid["fraction"][1])
+        axes.set(xlim=(0, None), ylim=(0, 1.5 * max(table["estimate"].max(), *fractions)))
+    return Finding(table, figure, data)
+
+
+def _spiked(
+    panel: Panel,
+    models: dict[str, Model],
+    background: np.ndarray,
+    spike: int,
+    depth: float,
+    fraction: float,
+    seed: int,
+) -> Rows:
+    shares = (1 - fraction) * background / background.sum()
+    shares[spike] += fraction
+    # Each fraction has its own draws: the t-test takes the mixtures to be independent.
+    observed = panel.observe(panel.draw(shares[None], depth, round(1e9 * fraction) + seed)[0])
+    for name, model in models.items():
+        # Rounded, or the t-test would judge the solvers' noise around 0.
+        yield {"model": name, "estimate": fit(model, [observed])[0].round(9).take(spike, mode="clip")}
+
+
+@experiment(top=250)
+def marker_ranking(
+    folder: UPath, sheet: str | None = None, genome: str | None = None, cell_types: int = 6, top: int = 50
+) -> Finding:
+    """CelFiE-ISH: what each marker can do alone, and how that goes with its features (Spearman's rho)."""
+    reference = reference_store(folder, sheet, genome, cell_types, top)
+    ranked = distdeconv.rank_markers(reference, distdeconv.markers(reference, method="uxm", top=top))
+    ranked["bimodality"] = -ranked["bic"]
+    features = ["bimodality", "median_cpgs_per_read", "single_cpg_reads", "n_cpgs"]
+    scores = {"celfie-ish": ranked["score"], "celfie": ranked["score_celfie"]}
+    table = pd.DataFrame(
+        {"model": name, "mean_score": score.mean(), **ranked[features].corrwith(score, method="spearman")}
+        for name, score in scores.items()
+    )
+    figure, grid = panels(5, 2.8, 3, columns=5, sharey=True)
+    for axes, feature in zip(grid, ["score_celfie", *features], strict=True):
+        axes.scatter(ranked[feature], ranked["score"], 8, BLUE, alpha=0.5, linewidths=0)
+        axes.set_xlabel(feature.replace("_", " "))
+    grid[0].axline((0.5, 0.5), slope=1, color=GREY, linestyle=":")
+    grid[0].set_ylabel("score celfie-ish")
+    return Finding(table, figure, shown(sheet) if sheet else SIMULATED)

@@ -1,0 +1,81 @@
+"""CelFiE-ISH, figures 1, 2 and S13: the n-state and two-state simulations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from distdeconv.simulation.papers import Study
+from distdeconv.validation.scores import nrmse
+from pipelines.papers.driver import (
+    GENERATED,
+    Finding,
+    Rows,
+    curves,
+    experiment,
+    fit,
+    models_of,
+    summarise,
+    sweep,
+)
+
+MODELS = ("celfie", "celfie-ish", "epistate", "uxm")
+ALL_MODELS = (*MODELS, "statemix", "celfie-sum", "reatlas")
+
+
+@experiment(replicates=50, length=tuple(range(1, 11)), model=ALL_MODELS)
+def read_length(
+    length: Sequence[int] = (1, 2, 4, 10),
+    model: Sequence[str] = MODELS,
+    replicates: int = 3,
+    cell_types: int = 25,
+    cpgs: int = 6_000,
+) -> Finding:
+    """CelFiE-ISH: error against read length, in the n-state simulation."""
+    design = {"design": "n-state", "cell_types": cell_types, "cpgs": cpgs}
+    trials = sweep(_errors, {"read_length": length, "seed": range(replicates)}, model, design)
+    table = summarise(trials, "nrmse", "read_length", "model")
+    return Finding(table, curves(table, "read_length", "nrmse"), GENERATED)
+
+
+@experiment(
+    replicates=50, theta_high=tuple(each / 10 for each in range(2, 11)), length=(1, 5), model=ALL_MODELS
+)
+def theta(
+    theta_high: Sequence[float] = (0.3, 0.6, 0.9),
+    length: Sequence[int] = (5,),
+    model: Sequence[str] = MODELS,
+    replicates: int = 3,
+    cell_types: int = 25,
+    cpgs: int = 6_000,
+) -> Finding:
+    """CelFiE-ISH: error against the high state's methylation, in the two-state simulation."""
+    design = {"design": "two-state", "cell_types": cell_types, "cpgs": cpgs}
+    trials = sweep(
+        _errors, {"read_length": length, "theta_high": theta_high, "seed": range(replicates)}, model, design
+    )
+    table = summarise(trials, "nrmse", "read_length", "theta_high", "model")
+    return Finding(table, curves(table, "theta_high", "nrmse", panel="read_length"), GENERATED)
+
+
+@experiment(replicates=50, target_lambda=(0, 0.1, 0.2, 0.3, 0.4, 0.5), model=ALL_MODELS)
+def lambdas(
+    target_lambda: Sequence[float] = (0, 0.2, 0.4),
+    model: Sequence[str] = MODELS,
+    replicates: int = 3,
+    cell_types: int = 25,
+    cpgs: int = 6_000,
+) -> Finding:
+    """CelFiE-ISH: error when some of a target's reads are in the high state."""
+    design = {"design": "two-state", "cell_types": cell_types, "cpgs": cpgs}
+    trials = sweep(_errors, {"target_lambda": target_lambda, "seed": range(replicates)}, model, design)
+    table = summarise(trials, "nrmse", "target_lambda", "model")
+    return Finding(table, curves(table, "target_lambda", "nrmse"), GENERATED)
+
+
+def _errors(models: Sequence[str], design: dict[str, Any], **setting: Any) -> Rows:
+    """The papers' models get the true profiles, as in the paper. UXM and statemix learn theirs from reads."""
+    study = Study(**design, **setting)
+    truth = study.shares()
+    observed = study.observe(truth)
+    atlas = study.atlas(exact=True, states="statemix" in models)
+    for name, model in models_of(atlas, models, weighted=False).items():
+        yield {"model": name, "nrmse": float(nrmse(fit(model, [observed])[0], truth))}
