@@ -1,6 +1,5 @@
 """`convert`: reads of any format as indexed PAT."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -25,8 +24,6 @@ from distdeconv.options.convert import ConvertOptions
 from distdeconv.paths import PathLike, identity, is_local, locate, shown
 from distdeconv.reference.sorting import by_chunk
 from distdeconv.stores import Schema, Variable
-
-log = logging.getLogger(__name__)
 
 _PART_BYTES = 2**25
 _FEWEST_PART_CPGS = 20_000  # each part also reads a margin, which must stay small beside it
@@ -70,8 +67,6 @@ def convert(reads: PathLike, output: PathLike, **options: Any) -> xr.Dataset:
             sites = apply_mask(sites, locate(settings.mask))
         conversion = _Conversion(source, file_format, sites, settings)
         n_fragments = write_pat(target, conversion.batches(), sites.contigs)
-    if not n_fragments:
-        log.warning("%s has no usable reads, so %s is empty.", shown(source), shown(target))
     return conversion.account(n_fragments)
 
 
@@ -109,6 +104,11 @@ class _Conversion:
             )
             self.n_meth, self.n_unmeth = self.n_meth + meth, self.n_unmeth + unmeth
             yield reads.shifted(self.sites.numbers.start - 1)
+        if not self.n_meth + self.n_unmeth:
+            reasons = [f"{count:,} {reason}" for reason, count in (+self.tally.dropped).most_common()]
+            raise InputError(
+                f"{shown(self.source)} has no usable reads (dropped: {', '.join(reasons) or 0})."
+            )
 
     def account(self, n_fragments: int) -> xr.Dataset:
         dropped, n_calls = dict((+self.tally.dropped).most_common()), self.n_meth + self.n_unmeth
@@ -118,7 +118,7 @@ class _Conversion:
             "dropped": list(dropped.values()),
             "reads_kept": self.tally.seen - sum(dropped.values()),
             "fragments": n_fragments,
-            "mean_methylation": self.n_meth / n_calls if n_calls else np.nan,
+            "mean_methylation": self.n_meth / n_calls,
             "conversion_rate": self.tally.conversion_rate,
         }
         return ACCOUNT.dataset(values, source=shown(self.source), parameters=self.options.parameters())

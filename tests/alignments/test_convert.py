@@ -60,14 +60,16 @@ def test_mask(bam, fasta, sites, molecules, tmp_path):
 
 
 def test_nothing_is_lost_to_a_mistake(cli, bam, fasta, sites, molecules, tmp_path):
-    def refusal(reads, output, status):
-        return cli("convert", reads, "--genome", fasta, "-o", output, status=status).err
+    def refusal(reads, output, status, *options):
+        return cli("convert", reads, "--genome", fasta, "-o", output, *options, status=status).err
 
     output, other = tmp_path / "a.pat.gz", write_counts(tmp_path / "a.cov.gz", molecules, sites)
     cli("convert", bam, "--genome", fasta, "-o", output)
-    bam.write_bytes(bam.read_bytes()[:-28])
+    cut = tmp_path / "cut.bam"
+    cut.write_bytes(bam.read_bytes()[:-28])
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert "truncated" in refusal(bam, output, 1)
+    assert "no usable reads (dropped: 800 low_mapq, 7 duplicate)" in refusal(bam, output, 1, "--min-mapq", 61)
+    assert "truncated" in refusal(cut, output, 1)
     assert "PAT needs reads" in refusal(other, output, 1)
     assert "is the input" in refusal(output, output, 2)
     assert "ends in .pat.gz" in refusal(output, bam, 2)

@@ -31,6 +31,7 @@ except pysam.SamtoolsError as error:
     sys.exit(error.value.partition("stderr=")[2] or 1)
 """
 _ALL_BUT_QUALITIES, _QUALITIES = 0xBFF, 0x400  # htslib's SAM_QNAME to SAM_AUX
+_CUT_SHORT: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error)  # the exit status says why
 _preparing = threading.Lock()
 
 
@@ -52,7 +53,7 @@ def decoding(
         feeding = pool.submit(_feed, contents, process.stdin)
 
         def batches() -> Iterator[bytes]:
-            with suppress(EOFError, igzip.BadGzipFile, isal_zlib.error), igzip.open(process.stdout) as output:
+            with suppress(*_CUT_SHORT), igzip.open(process.stdout) as output:
                 while batch := output.read(batch_bytes):
                     yield batch
             process.stdout.close()
