@@ -61,7 +61,7 @@ def _listed_in(source: str, names: set[str]) -> list[tuple[str, str]]:
 
 
 class Background:
-    """Reduces a marker to one kind of hit: reads below a cut in methylation, U reads, or unmethylated calls."""
+    """Counts one kind of hit per marker: reads below a cut in methylation, U reads or unmethylated calls."""
 
     def __init__(self, atlas: xr.Dataset, forms: Collection[Form]) -> None:
         shape = atlas.sizes["marker"], atlas.sizes["cell_type"]
@@ -109,12 +109,12 @@ class Background:
         controls, others = np.flatnonzero(is_control & has_data), np.flatnonzero(~is_control & has_data)
         if len(controls) < FEWEST_CONTROLS:
             raise InputError(
-                f"a background needs {FEWEST_CONTROLS} or more controls; only {len(controls)} have usable data."
+                f"--controls needs {FEWEST_CONTROLS} or more samples; only {len(controls)} have usable data."
             )
         # Dealt by depth, so that the folds are alike and do not depend on the order of the samples.
         controls = controls[np.lexsort(counts[controls].sum(axis=2, dtype=float).T)]
         folds = [slice(at, None, _MOST_FOLDS) for at in range(min(len(controls), _MOST_FOLDS))]
-        scores = np.full((len(counts), 2, profiles.shape[1]), np.nan)
+        scores = np.full((len(counts), 3, profiles.shape[1]), np.nan)
         for fold, scored in zip(
             folds, map_tasks("controls", _score_fold, folds, counts[controls], profiles), strict=True
         ):
@@ -124,7 +124,13 @@ class Background:
                 healthy = learn_healthy(counts[controls], profiles)
             batches = [counts[others[at : at + _TASK_SAMPLES]] for at in range(0, len(others), _TASK_SAMPLES)]
             scores[others] = np.concatenate(map_tasks("excess", _score, batches, healthy))
-        return {"excess": scores[:, 0], "p_excess": _calibrated(scores[:, 1], controls)}
+        excess, change, error = scores.transpose(1, 0, 2)
+        controls = controls[~np.isnan(error[controls, 0])]
+        if len(controls) < FEWEST_CONTROLS:
+            raise InputError("the controls have no covered marker in common.")
+        # More depth than the controls have does not make people more alike.
+        z = change / np.maximum(error, np.median(error[controls], axis=0))
+        return {"excess": excess, "p_excess": _calibrated(z, controls)}
 
 
 def _score_fold(fold: slice, controls: np.ndarray, profiles: np.ndarray) -> np.ndarray:
@@ -141,11 +147,9 @@ def _calibrated(z: np.ndarray, controls: np.ndarray) -> np.ndarray:
     A rare type's healthy shares have a long upper tail. Wilson and Hilferty's cube root takes that skew out.
     """
     p = np.full(z.shape, np.nan)
-    scored = np.flatnonzero(~np.isnan(z[:, 0]))
-    for sample in scored:
-        others = z[np.intersect1d(controls[controls != sample], scored)]
-        if (n := len(others)) < 2:
-            continue
+    for sample in np.flatnonzero(~np.isnan(z[:, 0])):
+        others = z[controls[controls != sample]]
+        n = len(others)
         centre, spread = others.mean(axis=0), np.maximum(others.std(axis=0, ddof=1), _LEAST_SPREAD)
         skew = (((others - centre) / spread) ** 3).sum(axis=0) * n / ((n - 1) * max(n - 2, 1))
         skew = np.clip((n * skew + _SKEW_PRIOR * skew.mean()) / (n + _SKEW_PRIOR), 1e-3, 2)

@@ -1,14 +1,19 @@
 """CelFiE and CelFEER: counts in two or five categories, drawn from a mixture of the cell types' profiles."""
 
 from abc import abstractmethod
+from itertools import chain
 
 import numpy as np
 import xarray as xr
 
+from distdeconv.cluster.jobs import map_tasks
 from distdeconv.models.base import CohortModel, Estimate, Likelihood, require_data
+from distdeconv.models.goodness import INVERTED, WRONG_BUILD, Verdict
 from distdeconv.models.joint_counts import fit_counts
 from distdeconv.models.observed import Observed
 from distdeconv.options.models import ModelOptions
+
+_TASK_SAMPLES = 32
 
 
 class Categorical(CohortModel):
@@ -25,6 +30,10 @@ class Categorical(CohortModel):
 
     @abstractmethod
     def sample_counts(self, observed: Observed) -> np.ndarray | None: ...
+
+    @abstractmethod
+    def as_observed(self, counts: np.ndarray) -> Observed:
+        """The reverse of `sample_counts`."""
 
     @abstractmethod
     def padded(self, reference: np.ndarray, n_samples: int) -> np.ndarray:
@@ -56,6 +65,8 @@ class Categorical(CohortModel):
         # Unknown types have no order of their own: the largest comes first.
         n_known = len(self.reference)
         order = np.r_[:n_known, n_known + np.argsort(-proportions[:, n_known:].sum(axis=0), kind="stable")]
+        batches = [summaries[at : at + _TASK_SAMPLES] for at in range(0, len(summaries), _TASK_SAMPLES)]
+        verdicts = chain.from_iterable(map_tasks("review", _verdicts, batches, self))
         estimates = [
             Estimate(
                 shares[order],
@@ -66,8 +77,8 @@ class Categorical(CohortModel):
                     "iterations": fit.iterations,
                     "log_likelihood": np.vdot(counts.T, np.log(np.tensordot(shares, profiles, 1))),
                 },
-            )
-            for shares, counts in zip(proportions, summaries, strict=True)
+            ).judged(verdict)
+            for shares, counts, verdict in zip(proportions, summaries, verdicts, strict=True)
         ]
         return estimates, profiles[order[n_known:]].transpose(0, 2, 1)
 
@@ -77,12 +88,23 @@ class Categorical(CohortModel):
         return counts
 
 
+def _verdicts(summaries: list[np.ndarray], model: Categorical) -> list[Verdict]:
+    """Against the atlas as it was given. A missing cell type is no fault where unknown types are fitted."""
+    verdicts = [model.check.verdict(model.as_observed(counts.astype(float))) for counts in summaries]
+    if not model.options.unknowns:
+        return verdicts
+    return [each if each.cause in (INVERTED, WRONG_BUILD) else each._replace(cause="") for each in verdicts]
+
+
 class CelfieSum(Categorical):
     def reference_counts(self, atlas: xr.Dataset) -> np.ndarray:
         return call_counts(atlas["marker_meth"], atlas["marker_depth"])
 
     def sample_counts(self, observed: Observed) -> np.ndarray | None:
         return observed.marker_counts
+
+    def as_observed(self, counts: np.ndarray) -> Observed:
+        return Observed(marker_counts=counts)
 
     def padded(self, reference: np.ndarray, n_samples: int) -> np.ndarray:
         return np.asarray(reference + (reference == 0).any(axis=2, keepdims=True))
@@ -103,6 +125,9 @@ class Celfie(CelfieSum):
     def sample_counts(self, observed: Observed) -> np.ndarray | None:
         return observed.cpg_counts if self.per_cpg else observed.marker_counts
 
+    def as_observed(self, counts: np.ndarray) -> Observed:
+        return Observed.from_cpg_counts(counts, self.n_cpgs) if self.per_cpg else super().as_observed(counts)
+
 
 class Celfeer(Categorical):
     def reference_counts(self, atlas: xr.Dataset) -> np.ndarray:
@@ -110,6 +135,9 @@ class Celfeer(Categorical):
 
     def sample_counts(self, observed: Observed) -> np.ndarray | None:
         return observed.bins
+
+    def as_observed(self, counts: np.ndarray) -> Observed:
+        return Observed(bins=counts)
 
     def padded(self, reference: np.ndarray, n_samples: int) -> np.ndarray:
         is_sparse = ((reference == 0) | (reference == 1)).any(axis=2, keepdims=True)

@@ -48,7 +48,7 @@ class ReAtlas(Model):
             len(np.unique(reads.marker)),
             fit.converged,
             more={"iterations": fit.iterations, "log_likelihood": fit.log_likelihood - of_reference},
-        )
+        ).judged(self.review(observed)[0])
 
 
 class _Sample:
