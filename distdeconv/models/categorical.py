@@ -90,7 +90,7 @@ class Categorical(CohortModel):
 
 def _verdicts(summaries: list[np.ndarray], model: Categorical) -> list[Verdict]:
     """Against the atlas as it was given. A missing cell type is no fault where unknown types are fitted."""
-    verdicts = [model.check.verdict(model.as_observed(counts.astype(float))) for counts in summaries]
+    verdicts = [model.review(model.as_observed(counts.astype(float)))[0] for counts in summaries]
     if not model.options.unknowns:
         return verdicts
     return [each if each.cause in (INVERTED, WRONG_BUILD) else each._replace(cause="") for each in verdicts]

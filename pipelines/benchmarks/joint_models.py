@@ -31,10 +31,10 @@ def beside_peers(data: Path) -> None:
         ("celfeer", data / "celfeer/als.txt", 8, 0),
     ]:
         with tempfile.TemporaryDirectory() as folder:
-            peer = measure_command([model, table, f"{folder}/peer", n_samples, "-u", unknowns])
             command = [*DISTDECONV, "deconvolve", table, "--model", model, "--unknowns", unknowns]
             ours = min(measure_command([*command, "-o", f"{folder}/{run}"]) for run in range(3))
             qc = pd.read_csv(f"{folder}/0/qc.tsv", sep="\t")
+            peer = measure_command([model, table, f"{folder}/peer", n_samples, "-u", unknowns])
         fit = [int(qc["iterations"][0]), str(qc["converged"].all())]
         rows.append([model, peer.cpu, ours.cpu, peer.cpu / ours.cpu, peer.peak_mb, ours.peak_mb, *fit])
     print_table(
