@@ -96,7 +96,7 @@ def _inflate(block: bytes, source: str, offset: int) -> bytes:
         return b""
     try:
         size = struct.unpack_from("<I", block, len(block) - 4)[0]
-        return deflate.gzip_decompress(block, min(max(size, 1), MAX_BLOCK_BYTES))  # type: ignore[no-any-return]
+        return deflate.gzip_decompress(block, min(max(size, 1), MAX_BLOCK_BYTES))  # type: ignore[return-value]
     except (deflate.DeflateError, ValueError):
         raise InputError(f"{source} is damaged or truncated at byte {offset:,}. Copy it again.") from None
 

@@ -1,6 +1,5 @@
 """Counts per cytosine as text: from Bismark, MethylDackel, BISCUIT, modkit and their look-alikes."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,10 @@ from upath import UPath
 from distdeconv.accelerate import inline, kernel
 from distdeconv.errors import InputError
 from distdeconv.formats.layouts import find_layout
-from distdeconv.formats.positioned import Reading
+from distdeconv.formats.pairing import NO_MATE
+from distdeconv.formats.positioned import Reading, reader_functions
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.records import NO_MATE, Parser, Records, end_row
+from distdeconv.formats.records import Parser, Records, end_row
 from distdeconv.formats.scanning import (
     COMMA,
     DOT,
@@ -27,7 +27,7 @@ from distdeconv.formats.scanning import (
     number_field,
 )
 from distdeconv.formats.text import TextFile
-from distdeconv.fragments import METHYLATED, UNMETHYLATED, Fragments
+from distdeconv.fragments import METHYLATED, UNMETHYLATED
 from distdeconv.genome.index import MAX_POSITION
 from distdeconv.limits import MAX_READ_COUNT
 from distdeconv.paths import shown
@@ -61,18 +61,6 @@ class _Settings(NamedTuple):
     is_hydroxy_methylated: bool
 
 
-def extent(path: UPath) -> range | None:
-    return None
-
-
-def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
-    yield from _reading(path, query, tally).read()
-
-
-def inspect(path: UPath, query: Query) -> None:
-    _reading(path, query, Tally()).inspect()
-
-
 def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
     file = TextFile.open(path)
     layout = find_layout(file) or (find_layout(file, _FORMATS) if query.options.format else None)
@@ -88,6 +76,9 @@ def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
     return Reading(
         file, layout, Parser(_parse_lines, settings, _PROBLEMS, 5, is_on_c="+" in roles), query, tally
     )
+
+
+read, inspect, extent = reader_functions(_reading)
 
 
 @kernel

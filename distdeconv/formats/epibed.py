@@ -1,12 +1,10 @@
 """BISCUIT's epiBED: one read a line, with a run-length encoded symbol for each of its bases."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from upath import UPath
 
 from distdeconv.accelerate import kernel
-from distdeconv.formats.positioned import Reading, open_as
+from distdeconv.formats.positioned import Reading, open_as, reader_functions
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.records import Parser, Records, end_row, read_mate_key
 from distdeconv.formats.scanning import (
@@ -19,7 +17,7 @@ from distdeconv.formats.scanning import (
     next_record,
     number_field,
 )
-from distdeconv.fragments import METHYLATED, UNMETHYLATED, Fragments
+from distdeconv.fragments import METHYLATED, UNMETHYLATED
 from distdeconv.genome.index import MAX_POSITION
 
 _PASSED, _INSERTED, _BAD_SYMBOL = 2, 3, 255
@@ -36,23 +34,14 @@ _PROBLEMS = (
 )
 
 
-def extent(path: UPath) -> range | None:
-    return None
-
-
-def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
-    return _reading(path, query, tally).read()
-
-
-def inspect(path: UPath, query: Query) -> None:
-    _reading(path, query, Tally()).inspect()
-
-
 def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
     file, layout = open_as(path, ("epibed",), "epiBED: contig, start, end, name, mate, strand and runs")
     return Reading(
         file, layout, Parser(_parse_lines, layout.name == "version 2", _PROBLEMS, 10), query, tally
     )
+
+
+read, inspect, extent = reader_functions(_reading)
 
 
 @kernel

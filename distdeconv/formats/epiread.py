@@ -9,9 +9,10 @@ from distdeconv.accelerate import inline, kernel
 from distdeconv.errors import InputError
 from distdeconv.formats.mates import MAX_MATE_DISTANCE
 from distdeconv.formats.numbered import on_query
+from distdeconv.formats.pairing import NO_MATE
 from distdeconv.formats.positioned import Reading, open_as
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.records import NEXT_CPG, NO_MATE, NO_POSITION, Parser, Records, end_row, read_mate_key
+from distdeconv.formats.records import NEXT_CPG, NO_POSITION, Parser, Records, end_row, read_mate_key
 from distdeconv.formats.scanning import (
     COMMA,
     DOT,

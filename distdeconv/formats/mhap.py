@@ -1,15 +1,14 @@
 """mHap: the 1-based positions of a read's first and last CpG, a 0 or 1 for each CpG, and a count."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from upath import UPath
 
 from distdeconv.accelerate import kernel
 from distdeconv.formats.mates import MAX_MATE_DISTANCE
-from distdeconv.formats.positioned import Reading, open_as
+from distdeconv.formats.pairing import NO_MATE
+from distdeconv.formats.positioned import Reading, open_as, reader_functions
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.records import NEXT_CPG, NO_MATE, Parser, Records, end_row
+from distdeconv.formats.records import NEXT_CPG, Parser, Records, end_row
 from distdeconv.formats.scanning import (
     NEWLINE,
     SPACE,
@@ -19,7 +18,6 @@ from distdeconv.formats.scanning import (
     number_field,
     skip_blanks,
 )
-from distdeconv.fragments import Fragments
 from distdeconv.genome.index import MAX_POSITION
 from distdeconv.limits import MAX_READ_COUNT
 
@@ -30,21 +28,12 @@ _PROBLEMS = (
 )
 
 
-def extent(path: UPath) -> range | None:
-    return None
-
-
-def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
-    return _reading(path, query, tally).read()
-
-
-def inspect(path: UPath, query: Query) -> None:
-    _reading(path, query, Tally()).inspect()
-
-
 def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
     file, layout = open_as(path, ("mhap",), "mHap: contig, start, end, pattern of 0 and 1, count and strand")
     return Reading(file, layout, Parser(_parse_lines, 1, _PROBLEMS, 10, MAX_MATE_DISTANCE), query, tally)
+
+
+read, inspect, extent = reader_functions(_reading)
 
 
 @kernel

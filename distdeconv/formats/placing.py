@@ -56,8 +56,8 @@ class Grid(NamedTuple):
         numbers = sites.numbers if isinstance(sites.numbers, np.ndarray) else np.zeros(0, np.int64)
         gap = _WIDEST_GUESSED_GAP if sites.numbers is None else _WIDEST_GAP
         return cls(
-            np.require(sites.positions, np.int32, "CW"),
-            np.require(numbers, np.int64, "CW"),
+            np.require(sites.positions, np.int32, ["C", "W"]),
+            np.require(numbers, np.int64, ["C", "W"]),
             np.where(contigs < 0, 0, sites.bounds[contigs]).astype(np.int64),
             np.where(contigs < 0, 0, sites.bounds[contigs + 1]).astype(np.int64),
             # Releases of one build differ in their mitochondrion.

@@ -1,7 +1,8 @@
 """The reading of any text format that names CpGs by position: fetch, parse, check the build, place."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from upath import UPath
@@ -35,6 +36,15 @@ def open_as(path: UPath, formats: tuple[str, ...], expected: str) -> tuple[TextF
     raise file.unexpected(expected)
 
 
+def reader_functions(start: Callable[[UPath, Query, Tally], "Reading"]) -> tuple[Callable[..., Any], ...]:
+    """A format's `read`, `inspect` and `extent`. Mates may lie apart, so no file is read in parts."""
+    return (
+        lambda path, query, tally: start(path, query, tally).read(),
+        lambda path, query: start(path, query, Tally()).inspect(),
+        lambda path: None,
+    )
+
+
 @dataclass
 class Reading:
     """One pass over a file."""
@@ -43,7 +53,7 @@ class Reading:
     layout: Layout
     parser: Parser
     query: Query
-    tally: Tally = field(default_factory=Tally)
+    tally: Tally
     _shift: int = 0
     _evidence: Evidence = field(default_factory=Evidence)
     _contigs: dict[str, int] = field(default_factory=dict)

@@ -27,7 +27,7 @@ def inflated(path: UPath, batch_bytes: int = bgzf.BATCH_BYTES) -> Iterator[bytes
         try:
             while batch := content.read(batch_bytes):
                 yield batch
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error):
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error):  # type: ignore[misc]
             raise InputError(f"{shown(path)} is truncated or damaged. Copy it again.") from None
 
 
@@ -60,5 +60,9 @@ def bad_line(
         number += batch.count(b"\n", 0, found.start() if found else None)
         if found:
             break
+    return line_error(path, number, line, cause)
+
+
+def line_error(path: UPath, number: int, line: bytes, cause: str) -> InputError:
     quoted = " ".join(line[:60].decode(errors="replace").split())
     return InputError(f"{shown(path)}, line {number:,} ({quoted!r}): {cause}" + "." * (cause[-1] != "?"))

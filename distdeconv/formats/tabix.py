@@ -43,7 +43,7 @@ def probe(path: UPath, index: BinningIndex) -> Iterator[tuple[np.ndarray, bytes]
     with open_bytes(path) as stream:
         for chunk in index.chunks[order[np.unique(np.linspace(0, len(order) - 1, _PROBES).astype(int))]]:
             text = b""
-            for data in bgzf.inflate_range(stream, shown(path), *chunk[3:].tolist(), batch_bytes=2**16):
+            for data in bgzf.inflate_range(stream, shown(path), int(chunk[3]), int(chunk[4]), 2**16):
                 text += data
                 if b"\n" in data:
                     text = text[: text.rfind(b"\n") + 1]

@@ -10,7 +10,7 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.formats.streams import bad_line, inflated, whole_lines
+from distdeconv.formats.streams import bad_line, inflated, line_error, whole_lines
 from distdeconv.paths import open_bytes, shown
 
 _HEAD_BYTES = 2**15
@@ -47,6 +47,7 @@ class TextFile:
                         table = _TRANSLATIONS.get(found[2]) or _TRANSLATIONS.get(line[:1])
                         rest = (each.translate(table) for each in lines[at : at + 200])
                         records = [each.decode(errors="replace") for each in rest if not _COMMENT.match(each)]
+                        _check_titles(path, titles, line)
                         return cls(path, titles, records, table)
                     if (n_titles := n_titles + 1) > _MOST_TITLE_LINES:
                         return cls(path, titles, [], None)
@@ -65,8 +66,7 @@ class TextFile:
         if not content:
             return InputError(f"{shown(self.path)} is empty: it holds no records.")
         at = content[-1] if self.records else content[0]
-        quoted = " ".join(lines[at][:60].decode(errors="replace").split())
-        return InputError(f"{shown(self.path)}, line {at + 1} ({quoted!r}): expected {expected}.")
+        return line_error(self.path, at + 1, lines[at], f"expected {expected}")
 
     @cached_property
     def size(self) -> int:
@@ -104,7 +104,20 @@ class TextFile:
         return bad_line(self.path, text, at, cause, self.batches())
 
 
+def _check_titles(path: UPath, titles: list[bytes], record: bytes) -> None:
+    """A damaged first record must not pass for a title: it has numbers, and the contig or as many tabs."""
+    for number, title in enumerate(titles, 1):
+        words = _words(title)
+        is_alike = words[:1] == _words(record)[:1] or title.count(b"\t") == record.count(b"\t") > 0
+        if is_alike and not _COMMENT.match(title) and any(map(bytes.isdigit, words[1:])) and len(words) > 2:
+            raise line_error(path, number, title, "this is neither a header nor a record like those below")
+
+
+def _words(line: bytes) -> list[bytes]:
+    return re.findall(rb'[^\s,;"]+', line)
+
+
 def _is_no_title(line: bytes) -> bool:
     """`Run 12 of March` has a number where a record has; a record has tabs, a second number or calls."""
-    words = re.split(rb'[\s,;"]+', line.strip())
+    words = _words(line)
     return b"\t" in line.strip() or sum(bool(re.fullmatch(rb"\d+|[CTN.-]+", word)) for word in words[1:]) > 1

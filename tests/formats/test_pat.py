@@ -111,6 +111,12 @@ def test_a_bad_line_is_named(tmp_path, line, cause):
         read_file(path, GENOME)
 
 
+@pytest.mark.parametrize("number", ["NA", "", "1.0"])
+def test_a_damaged_first_line_does_not_pass_for_a_header(tmp_path, number):
+    with pytest.raises(InputError, match="line 1 "):
+        read_file(write_lines(tmp_path / "a.pat", [["chr1", number, "C", 1], ["chr1", 5, "C", 1]]), GENOME)
+
+
 def test_numbers_of_another_build_are_refused_with_or_without_a_genome(tmp_path):
     other = made_up_genome(2, (140_000, 160_000))
     markers = replace(markers_of(other, [150_000])[0], complete=False)
