@@ -130,17 +130,23 @@ def mark_unfinished(path: UPath, attrs: Mapping[str, Any]) -> None:
 
 def mark_finished(path: UPath) -> None:
     confirm_locks()
-    if is_local(path):
-        for draft in list(Path(path.path).rglob("*.partial")):  # of killed writers, Zarr's own too
-            remove(UPath(draft))
+    _remove_drafts(path, "**/*.partial")
     with warnings.catch_warnings():
         # Readers that do not know this optional field ignore it; xarray warns when it is missing.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(zarr_store(path)).attrs["complete"] = True
 
 
+def _remove_drafts(path: UPath, pattern: str) -> None:
+    """Those of killed writers, Zarr's own too. An object store has none."""
+    if is_local(path):
+        for draft in list(Path(path.path).glob(pattern)):
+            remove(UPath(draft))
+
+
 def add_variables(dataset: xr.Dataset, path: UPath) -> None:
     """Writes whole variables into an unfinished store, leaving its attributes as they are."""
+    _remove_drafts(path, "*.partial")
     dataset = dataset.drop_encoding().assign_attrs(stored_attrs(path))
     dataset.to_zarr(zarr_store(path), mode="a", zarr_format=3, consolidated=False)
 

@@ -83,7 +83,7 @@ def _markers(**arguments: Any) -> pd.DataFrame:
     else:
         stamp.unlink(missing_ok=True)
         distdeconv.markers(**arguments)
-        _stamp(stamp, inputs)
+    _stamp(stamp, inputs)
     return for_users(read_regions(output)).reset_index(drop=True)
 
 
@@ -103,8 +103,9 @@ def _deconvolve(**arguments: Any) -> xr.Dataset:
         is_whole(each / "result.zarr") for each in folders
     ):
         log.info("%s is up to date.", shown(output))
-        return stack_models([open_store(each / "result.zarr").load() for each in folders], models)
-    result: xr.Dataset = distdeconv.deconvolve(**arguments | {"atlas": section.atlas or None})
+        result = stack_models([open_store(each / "result.zarr").load() for each in folders], models)
+    else:
+        result = distdeconv.deconvolve(**arguments | {"atlas": section.atlas or None})
     if not (result["status"] == "failed").any():  # the cause of a failure may pass
         _stamp(stamp, [inputs, _outputs(folders)])
     return result

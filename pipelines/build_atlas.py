@@ -17,7 +17,7 @@ from distdeconv.workflow import cluster_of
 def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sheet", help="the reference samples")
-    parser.add_argument("output", help="a folder or an S3 prefix")
+    parser.add_argument("output", type=lambda text: text.rstrip("/"), help="a folder or an S3 prefix")
     parser.add_argument("--genome", help="a FASTA or a list of CpGs")
     parser.add_argument("--top", type=int, help="markers per cell type")
     parser.add_argument("--cluster", help="a config whose [cluster] and [storage_options] are used")

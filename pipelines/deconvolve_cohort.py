@@ -18,7 +18,7 @@ def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sheet", help="the plasma samples")
     parser.add_argument("atlas", help="a store or a published table")
-    parser.add_argument("output", help="a folder or an S3 prefix")
+    parser.add_argument("output", type=lambda text: text.rstrip("/"), help="a folder or an S3 prefix")
     parser.add_argument("--controls", help="a file that names the healthy samples")
     parser.add_argument("--cluster", help="a config whose [cluster] and [storage_options] are used")
     given = parser.parse_args()

@@ -1,6 +1,8 @@
 """The `distdeconv` program: finds the command, and turns expected failures into a line and an exit status."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import pkgutil
@@ -41,6 +43,9 @@ def program() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     # Tasks are the unit of parallel work; BLAS threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The numeric stack makes many lasting objects, which the collector would search again and again.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     log, handler = logging.getLogger("distdeconv"), logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)

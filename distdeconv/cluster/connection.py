@@ -32,6 +32,7 @@ def active_client() -> Any:
     """The user's `distributed.Client`, or None. Looking for one must not import `distributed`."""
     distributed = sys.modules.get("distributed")
     try:
-        return distributed and distributed.default_client()
+        client = distributed and distributed.default_client()
     except ValueError:
         return None
+    return client if client and client.status != "closed" else None

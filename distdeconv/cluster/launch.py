@@ -3,6 +3,7 @@
 import inspect
 import logging
 import shutil
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -62,8 +63,6 @@ def _scale(started: Any, cluster: ClusterOptions) -> None:
         started.adapt(minimum=cluster.min_workers, maximum=cluster.max_workers, **patience)
     elif cluster.kind != "processes":
         started.scale(cluster.workers)
-        if cluster.kind == "slurm":  # a job that sbatch refuses must be an error, not a wait without end
-            started.sync(started._correct_state)
 
 
 def _processes(cluster: ClusterOptions) -> Any:
@@ -101,7 +100,15 @@ def _slurm(cluster: ClusterOptions) -> Any:
         "walltime": cluster.walltime,
         "job_name": "distdeconv",
     }
-    return SLURMCluster(**defaults | cluster.options)
+    started = SLURMCluster(**defaults | cluster.options)
+    # Dask submits jobs in the background, where a refusal would mean a wait without end.
+    trial = subprocess.run(
+        ["sbatch", "--test-only"], input=started.job_script(), capture_output=True, text=True
+    )
+    if trial.returncode:
+        started.close()
+        raise UsageError(f"[cluster]: SLURM refuses the workers' job: {' '.join(trial.stderr.split())}")
+    return started
 
 
 def _gateway(cluster: ClusterOptions) -> Any:

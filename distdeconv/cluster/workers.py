@@ -3,12 +3,13 @@
 import logging
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakSet
 
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 from upath import UPath
 
@@ -19,6 +20,8 @@ from distdeconv.errors import InputError, UsageError
 from distdeconv.redaction import redact
 
 log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 60.0
 
 _MOST_CHECKED_FOLDERS = 32
 _greeted: WeakSet[Client] = WeakSet()
@@ -85,7 +88,7 @@ def _attempt(
     )
     pending, suspects = set(futures), []
     try:
-        for batch in as_completed(futures).batches():
+        for batch in _finished(client, name, futures):
             for future, result in zip(batch, _results(client, batch), strict=True):
                 if isinstance(result, KilledWorker):
                     suspects.append(future.key[1])
@@ -97,6 +100,24 @@ def _attempt(
         for future in [*pending, inputs]:
             future.release()
     return sorted(suspects)
+
+
+def _finished(client: Client, name: str, futures: Sequence[Future]) -> Iterator[list[Future]]:
+    """In batches. Workers may yet come, from a queue or a scaler, so their absence is no error."""
+    done: SimpleQueue[Future] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(done.put)
+    left = len(futures)
+    while left:
+        try:
+            batch = [done.get(timeout=PATIENCE_SECONDS)]
+        except Empty:
+            if not client.nthreads():
+                log.warning("%s: the cluster has no workers; %s tasks are waiting.", name, f"{left:,}")
+            continue
+        batch += [done.get() for _ in range(done.qsize())]
+        left -= len(batch)
+        yield batch
 
 
 def _results(client: Client, futures: Sequence[Future]) -> list[Any]:

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pandas as pd
@@ -109,16 +110,17 @@ def free_port():
 
 
 @contextmanager
-def serving(command, port, log, **environment):
-    """Runs a server on loopback for the length of the block."""
-    variables = os.environ | {"AWS_EC2_METADATA_DISABLED": "true"} | environment
+def serving(command, port, page, log):
+    """Runs a server on loopback for the length of the block, which starts once `page` answers."""
+    variables = os.environ | {"AWS_EC2_METADATA_DISABLED": "true"}
     with open(log, "w") as stream:
         server = subprocess.Popen(command, stdout=stream, stderr=stream, env=variables, cwd=log.parent)
     try:
         while True:
             assert server.poll() is None, log.read_text()
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
+            with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as probe:
+                probe.request("GET", page)
+                if probe.getresponse().status == 200:
                     break
             time.sleep(0.1)
         yield

@@ -74,7 +74,7 @@ def client(forks):
 def s3_server(tmp_path_factory):
     """The address of a moto server, and the file in which it logs each request."""
     port, log = free_port(), tmp_path_factory.mktemp("moto") / "requests.log"
-    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port, log):
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port, "/", log):
         yield f"http://127.0.0.1:{port}", log
 
 

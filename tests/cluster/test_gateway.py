@@ -25,7 +25,12 @@ def gateway(tmp_path_factory):
     folder, port, programs = tmp_path_factory.mktemp("gateway"), free_port(), Path(sys.executable).parent
     text = SERVER_CONFIG.format(port=port, api_port=free_port(), folder=folder, dask=programs / "dask")
     (folder / "config.py").write_text(text)
-    with serving([programs / "dask-gateway-server", "-f", folder / "config.py"], port, folder / "server.log"):
+    with serving(
+        [programs / "dask-gateway-server", "-f", folder / "config.py"],
+        port,
+        "/api/version",
+        folder / "server.log",
+    ):
         yield f"http://127.0.0.1:{port}"
 
 

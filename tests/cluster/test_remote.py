@@ -33,8 +33,11 @@ def test_every_stage_on_s3_gives_the_local_answer_and_keeps_no_key(inputs, clean
     assert options["key"].encode() not in everything and options["secret"].encode() not in everything
 
     del settings["ingest"], settings["markers"]
-    settings["atlas"] = {"reference": f"{bucket}/out/reference.zarr", "markers": f"{bucket}/out/markers.tsv"}
-    settings["atlas"]["output"] = f"{bucket}/in"
+    settings["atlas"] = {
+        "reference": f"s3://{bucket.drive}/out/reference.zarr",
+        "markers": f"s3://{bucket.drive}/out/markers.tsv",
+    }
+    settings["atlas"]["output"] = f"s3://{bucket.drive}/in"
     with pytest.raises(distdeconv.InputError, match="is not a distdeconv atlas"):
         distdeconv.run(settings)
 
@@ -75,7 +78,7 @@ def test_storage_failures_are_one_line_without_keys(bucket, clean, cli, monkeypa
 
     endpoint = bucket.storage_options["endpoint_url"]
     assert "no-such-bucket" in error("s3://no-such-bucket/a.zarr", endpoint, 1)
-    assert "Could not connect" in error(f"{bucket}/a.zarr", f"http://127.0.0.1:{free_port()}", 1)
+    assert "Could not connect" in error(f"s3://{bucket.drive}/a.zarr", f"http://127.0.0.1:{free_port()}", 1)
     assert "not in the URL" in error("s3://KEY:a/hunter2@bucket/a.zarr", endpoint, 2)
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from distributed import get_task_stream
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import distdeconv
-from distdeconv.cluster import tasks
+from distdeconv.cluster import tasks, workers
 from distdeconv.cluster.jobs import hold, map_tasks
 from distdeconv.cohort import analysis
 from distdeconv.paths import locate
@@ -54,9 +55,9 @@ def test_a_sample_that_kills_its_workers_fails_alone(inputs, clean, client):
 
         analysis.read_sample = deadly
 
+    client.register_worker_callbacks(poison)
     client.cluster.scale(1)  # so that the innocent samples are on the same worker each time
     client.cluster.scheduler.allowed_failures = 1
-    client.register_worker_callbacks(poison)
     result = distdeconv.deconvolve(inputs / "cohort.tsv", clean / "atlas.zarr")
     assert (result["status"] == "failed").values.tolist() == [False, True, False, False]
     assert "plasma2.pat.gz: its workers died" in result["reason"].values[1]
@@ -84,7 +85,11 @@ def test_an_expected_error_is_one_line_and_no_worker_logs_it(client, tmp_path, c
 
 
 def test_workers_get_one_blas_thread(client):
-    client.run(lambda: threadpool_limits(2) and None)
+    def start_with_two():
+        with ThreadPoolExecutor(1) as pool:  # only one living thread at a time may set the limit
+            pool.submit(threadpool_limits, 2)
+
+    client.run(start_with_two)
     threads = map_tasks("blas", lambda _: {each["num_threads"] for each in threadpool_info()}, range(4))
     assert threads == [{1}] * 4
 
@@ -110,7 +115,7 @@ def test_a_worker_that_cannot_see_a_path_stops_the_job_before_any_work(client, t
 
 def test_a_lost_scheduler_is_one_line(client):
     def stop_scheduler(*_):
-        client.cluster.sync(client.cluster.scheduler.close)
+        client.cluster.close()
 
     with (
         pytest.MonkeyPatch.context() as patch,
@@ -122,6 +127,21 @@ def test_a_lost_scheduler_is_one_line(client):
 
 def test_workers_get_the_storage_options(inputs, clean, client, bucket):
     options = upload(inputs, bucket)
-    result = distdeconv.deconvolve(f"{bucket}/cohort.tsv", clean / "atlas.zarr", storage_options=options)
+    result = distdeconv.deconvolve(str(bucket / "cohort.tsv"), clean / "atlas.zarr", storage_options=options)
     expected = distdeconv.open_store(clean / "results/result.zarr")
     np.testing.assert_array_equal(result["proportion"], expected["proportion"])
+
+
+def test_a_cluster_without_workers_says_so_and_goes_on_when_one_comes(client, monkeypatch):
+    def warning(message, *arguments):
+        if not said:
+            client.cluster.scale(1)
+        said.append(message % arguments)
+
+    said = []
+    client.cluster.scale(0)
+    client.cluster.sync(client.cluster._correct_state)
+    monkeypatch.setattr(workers, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(workers.log, "warning", warning)
+    assert map_tasks("count", abs, [-1, -2]) == [1, 2]
+    assert said[0] == "count: the cluster has no workers; 2 tasks are waiting."
