@@ -129,7 +129,7 @@ def call_records(
 
             alignment, cursor = align(cigar, start, span, flag, rules), (cigar, 0, start)
             for step in range(n_sites if fate == Fate.NO_CALL else 0):
-                position = np.int64(positions[site + step])
+                position: int = np.int64(positions[site + step])  # type: ignore[assignment]
                 c_at, cursor = locate(data, alignment, cursor, position)
                 g_at, cursor = locate(data, alignment, cursor, position + 1)
                 call, shown = call_site(data, layout, alignment, position, c_at, g_at, strand, rules, scratch)
