@@ -100,7 +100,7 @@ def site_arrays(
         arrays |= contig_arrays(merge_ranges(sites.contigs + number_ranges(regions)))
     if sites.numbers is not None:
         arrays["number"] = sites.numbers_of(cpgs)
-    if sites.positions is not None and isinstance(sites.numbers, range) and "lead_in" in ATLAS.variables:
+    if sites.positions is not None and isinstance(sites.numbers, range):
         arrays["lead_in"] = sites.lead_in_positions(starts)
     if sites.positions is not None:
         found = describe_sites(starts[placed], ends[placed], sites)

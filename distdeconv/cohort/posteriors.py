@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from isal import igzip
 from upath import UPath
 
@@ -25,6 +26,12 @@ class PosteriorWriter:
     cell_types: list[str]
     markers: np.ndarray
     cpgs: pd.DataFrame  # the position and number of each of the atlas's CpGs, as far as known
+
+    @classmethod
+    def of(cls, atlas: xr.Dataset, folders: dict[str, UPath]) -> "PosteriorWriter":
+        known = {name: atlas[name].values for name in ("position", "number") if name in atlas.variables}
+        markers = atlas["marker"].values.astype(object)
+        return cls(folders, atlas["cell_type"].values.tolist(), markers, pd.DataFrame(known))
 
     def path_of(self, sample: str, name: str) -> UPath:
         return self.folders[name] / FOLDER / f"{quote(sample, safe=' ')}.tsv.gz"
