@@ -1,5 +1,6 @@
 """What runs on a worker around each task. A scheduler imports this too, so it stays light."""
 
+import ctypes
 import io
 import pickle
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import cloudpickle
@@ -21,6 +22,7 @@ from distdeconv.remote import storage_errors
 
 inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
 _unpacking = threading.Lock()
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ def run_parcels(job: tuple[Conditions, Parcel], *own: Parcel) -> Any:
     token = paths.storage_options.set(conditions.places.open()[1])
     try:
         _libraries(len(sys.modules)).limit(limits=1)
+        _reuse_freed_memory()
         return run(function, *(each.open() for each in own), *shared)
     finally:
         paths.storage_options.reset(token)
@@ -136,6 +139,14 @@ def single_threaded_blas() -> Iterator[None]:
 def _libraries(n_modules: int) -> ThreadpoolController:
     """The search takes milliseconds, and only an import can load another library."""
     return ThreadpoolController()
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Dask makes glibc return all freed memory at once; faulting it in again can double a task's cost."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
 def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
