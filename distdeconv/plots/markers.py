@@ -16,7 +16,7 @@ from distdeconv.reference.batches import MarkerBatch, load_batch
 from distdeconv.reference.store import Reference
 from distdeconv.regions import place_regions, ragged_range
 
-_READS_SHOWN = 40
+_READS_SHOWN = 108  # in all, but at least six of each type
 
 
 def atlas(source: AtlasSource | list[AtlasSource]) -> Figure:
@@ -58,8 +58,9 @@ def marker(
         raise UsageError(f"the atlas has the markers 0 to {len(names) - 1}.")
     one = take_markers(loaded, np.array([place]))
     profiles, weights, states = _states(one)
-    cell_types, height = one["cell_type"].values, min(3.2 + 0.22 * weights.shape[0], 16)
-    canvas = Figure((8 if reference is not None else 7, height), layout="constrained")
+    cell_types = one["cell_type"].values
+    height = np.clip(3.2 + 0.22 * len(cell_types), 4 if reference is None else 6.5, 16)
+    canvas = Figure((8, height), layout="constrained")
     grid = canvas.subplot_mosaic(
         [["profiles", "key"], ["reads", "weights"]], width_ratios=(3, 1), height_ratios=(1.3, height - 2)
     )
@@ -104,7 +105,7 @@ def _draw_reads(
     else:
         store = Reference.open(reference)
         batch = load_batch(store, *place_regions(regions_of_atlas(one), store.sites()))
-        kinds, shown = store.samples["cell_type"].to_numpy(), max(6, min(_READS_SHOWN, 240 // n_types))
+        kinds, shown = store.samples["cell_type"].to_numpy(), max(6, _READS_SHOWN // n_types)
         picture = np.vstack([_some_reads(batch, kinds == name, shown) for name in one["cell_type"].values])
         meaning = "a row per read"
     extent = (0.5, n_cpgs + 0.5, n_types - 0.5, -0.5)

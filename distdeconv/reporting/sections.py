@@ -9,13 +9,13 @@ import xarray as xr
 
 from distdeconv.cohort.compare import compare_groups
 from distdeconv.cohort.groups import Groups
-from distdeconv.cohort.schema import QC
 from distdeconv.reporting.composition import Composition, percent, proportions
 
 _MOST_CELLS = 100_000
 _MOST_COLUMNS = 8
 _QUANTILES = (0, 0.25, 0.5, 0.75, 1)
 _SHADES = (0.001, 0.01, 0.05, 0.2)
+_COUNTS = ("reads_seen", "reads_used", "reads_dropped", "markers_covered")
 _PERCENTAGES = ("mean_methylation", "conversion_rate", "call_error", "unexplained")
 
 
@@ -108,8 +108,8 @@ def quality(result: xr.Dataset) -> dict[str, Any]:
     columns = {"sample": result["sample"].values.tolist(), "status": result["status"].values.tolist()}
     if len(models_of(result)) > 1 and result["model"].ndim:
         columns["model"] = result["model"].values.tolist()
-    for name, declared in QC.items():
-        if declared.dtype is float and name in result and not np.isnan(values := result[name].values).all():
+    for name in (*_COUNTS, *_PERCENTAGES):
+        if name in result and not np.isnan(values := result[name].values).all():
             if name in _PERCENTAGES:
                 columns[f"{name} (%)"] = list(map(percent, values.tolist()))
             else:
