@@ -23,7 +23,7 @@ _LEAST_VARIANCE = 1e-4
 class Healthy(NamedTuple):
     """Per marker. The variance of a share `p` of `n` is `p * (1 - p) * (sampling / n + spread)`."""
 
-    covered: np.ndarray
+    covered: np.ndarray  # the markers at which a control has data
     mean: np.ndarray
     sampling: np.ndarray  # above 1 where the calls of a read go together
     spread: np.ndarray  # between people, and the error of `mean`
@@ -54,7 +54,7 @@ class Healthy(NamedTuple):
 
 def learn_healthy(controls: np.ndarray, profiles: np.ndarray) -> Healthy:
     """`controls` is (sample, 2, marker): hits and totals. `profiles` is (marker, cell_type)."""
-    covered = controls[:, 1].any(axis=0)
+    covered = np.flatnonzero(controls[:, 1].any(axis=0))
     hits, totals = controls[:, 0, covered].astype(float), controls[:, 1, covered].astype(float)
     pooled, seen = totals.sum(axis=0), (totals > 0).sum(axis=0)
     depth, observed = pooled / seen, hits.sum(axis=0) / pooled

@@ -61,7 +61,7 @@ class Categorical(CohortModel):
         unknowns = np.zeros((self.options.unknowns, *self.reference.shape[1:]))
         reference = self.padded(np.concatenate([self.reference, unknowns]), len(summaries))
         fit = fit_counts([each.T for each in summaries], reference.transpose(0, 2, 1).copy(), self.options)
-        proportions, profiles = fit.shares
+        proportions, profiles = fit.proportions, fit.shares[1]
         # Unknown types have no order of their own: the largest comes first.
         n_known = len(self.reference)
         order = np.r_[:n_known, n_known + np.argsort(-proportions[:, n_known:].sum(axis=0), kind="stable")]

@@ -19,6 +19,7 @@ _GAIN_TOLERANCE = 1e-10
 _MOVE_TOLERANCE = 1e-6
 _GROWTH_TOLERANCE = 1e-4  # a share near zero that EM would multiply is not at rest, however little it moves
 _ROUNDING = 1e-14
+_NEGLIGIBLE = 1e-13
 _MEMORY = 8
 _TRIES = 4
 _LONGEST_LEAP = 0.1  # of any root
@@ -41,6 +42,11 @@ class Fit(NamedTuple):
     log_likelihood: float = -np.inf
     iterations: int = 0  # E-steps
     converged: bool = False
+
+    @property
+    def proportions(self) -> np.ndarray:
+        """With 0 for the shares that only approach it."""
+        return np.where(self.shares[0] < _NEGLIGIBLE, 0, self.shares[0])
 
 
 class _Point(NamedTuple):

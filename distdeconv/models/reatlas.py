@@ -43,7 +43,7 @@ class ReAtlas(Model):
         fit = maximise(sample, Fit(start), self.options.max_iterations or MAX_ITERATIONS)
         of_reference = np.vdot(self.reference, np.log(fit.shares[1]))
         return Estimate(
-            fit.shares[0][0],
+            fit.proportions[0],
             reads.count[sample.heads].sum(),
             len(np.unique(reads.marker)),
             fit.converged,

@@ -22,7 +22,7 @@ from distdeconv.cohort.controls import Background
 from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS, Observed
 from distdeconv.simulation.world import World
 
-FOLDS, TUMOUR_TYPES = 5, 6
+FOLDS, SPLITS, TUMOUR_TYPES = 5, 5, 6
 SPIKES, CASES_EACH, NEW_HEALTHY = (0.003, 0.01, 0.05), 30, 100
 NEVER_HEALTHY = 10  # the last types, which healthy people lack, as they do tumours
 
@@ -43,15 +43,19 @@ def real(folder: Path, seed: int) -> None:
     cohort = pd.read_csv(folder / "cfdna.tsv", sep="\t")
     names = cohort.columns[3::2].str.removesuffix("_METH")
     is_healthy = names.str.startswith("Control")
-    fold = np.random.default_rng(seed).permutation(len(names)) % FOLDS
-    runs = [
-        scored(folder / "cfdna.tsv", folder / "atlas.tsv", names[is_healthy & (fold != at)])
-        for at in range(FOLDS)
-    ]
-    crossed = [
-        pd.concat([run[fold == at] for at, run in enumerate(part)]).loc[names]
-        for part in zip(*runs, strict=True)
-    ]
+
+    def cross_validated(split: int) -> list[pd.Series | pd.DataFrame]:
+        fold = np.random.default_rng(split).permutation(len(names)) % FOLDS
+        runs = [
+            scored(folder / "cfdna.tsv", folder / "atlas.tsv", names[is_healthy & (fold != at)])
+            for at in range(FOLDS)
+        ]
+        return [
+            pd.concat([run[fold == at] for at, run in enumerate(part)]).loc[names]
+            for part in zip(*runs, strict=True)
+        ]
+
+    crossed = {f"5-fold, split {split}": cross_validated(split) for split in range(seed, seed + SPLITS)}
     whole = scored(folder / "cfdna.tsv", folder / "atlas.tsv", names[is_healthy])
     print_table(
         ["controls", "healthy median %", "patient median %", "AUC", "healthy p < 0.05", "healthy p < 0.01"],
@@ -63,7 +67,7 @@ def real(folder: Path, seed: int) -> None:
                 auc(tumour[~is_healthy], tumour[is_healthy]),
             ]
             + [(p[is_healthy].to_numpy() < level).mean() for level in (0.05, 0.01)]
-            for label, (tumour, p) in (("5-fold", crossed), ("all", whole))
+            for label, (tumour, p) in [*crossed.items(), ("all 93", whole)]
         ],
     )
     with tempfile.NamedTemporaryFile(suffix=".tsv") as both:
