@@ -1,12 +1,13 @@
 """A reference summed over any regions."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from distdeconv.clipping import clip
+from distdeconv.clipping import MarkerReads, clip
 from distdeconv.cluster.connection import connect
 from distdeconv.options.base import ComputeOptions
 from distdeconv.paths import PathLike
@@ -16,6 +17,7 @@ from distdeconv.regions import COLUMNS, place_regions, read_regions
 BIN_MEANS = np.linspace(0, 1, 5)
 
 _MOST_CELLS = 2_000_000  # cell types × regions in a task
+_ROWS_AT_ONCE = 2**18
 
 
 def summarise(
@@ -87,7 +89,16 @@ def region_bins(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> n
     """(cell_type, region, 5): reads by their mean methylation. Samples with counts only add nothing."""
     bins = np.zeros((len(reference.cell_types), len(starts), 5))
     types = reference.type_of_sample
-    for sample in np.flatnonzero(reference.samples["has_reads"]):
-        reads = reference.reads(sample, int(starts.min()), int(ends.max()))
-        bins[types[sample]] += clip(reads, starts, ends).bin_counts(len(starts))
+    for sample in np.flatnonzero(reference.samples["has_reads"]).tolist():
+        for rows in clipped_reads(reference, sample, starts, ends):
+            bins[types[sample]] += rows.bin_counts(len(starts))
     return bins
+
+
+def clipped_reads(
+    reference: Reference, sample: int, starts: np.ndarray, ends: np.ndarray
+) -> Iterator[MarkerReads]:
+    """A few at a time, since clipped reads take several times the memory of stored ones."""
+    reads = reference.reads(sample, int(starts.min()), int(ends.max()))
+    for at in range(0, reads.n_rows, _ROWS_AT_ONCE):
+        yield clip(reads.between(at, at + _ROWS_AT_ONCE), starts, ends)

@@ -26,7 +26,7 @@ def genome_parts(reference: Reference, settings: MarkerRules) -> list[Part]:
     """About a stored chunk each. Those with nothing to search in or beside them are left out."""
     chunk, bounds = reference.chunk_size, reference.index.bounds
     size = GRID * max(min(chunk, _MOST_TYPE_CPGS // len(reference.cell_types)) // GRID, 1)
-    has_data, parts = reference.chunk_depth.any(axis=0), []
+    has_data, parts = reference.chunk_depth.sum(axis=0) > 0, []
     for start in range(0, reference.n_cpgs, size):
         low, stop = max(start - GRID, 0), min(start + size, reference.n_cpgs)
         contigs = np.append(low, bounds[(bounds > low) & (bounds < stop)])

@@ -30,7 +30,7 @@ def list_contrasts(cell_types: list[str], settings: MarkerRules) -> list[Contras
         members = _members("--group", text, cell_types)
         if len(members) == len(cell_types):
             raise UsageError(f"--group {text} leaves no other cell type to compare it with.")
-        mask = each[members].any(axis=0)
+        mask = np.isin(np.arange(len(cell_types)), members)
         contrasts.append(Contrast(group_name(cell_types, mask), mask, ~mask))
     for text in settings.pair:
         members = _members("--pair", text, cell_types)

@@ -28,6 +28,7 @@ _LEAST_DEVIANCE, _LEAST_DONOR_SPREADS = 16.0, 3.0
 _CLEAR_DIFFERENCE = 0.3
 _LEAST_WORTH_IF_CLEAR, _LEAST_WORTH = 0.02, 0.2  # as shares of the worth of the type's best markers
 _BEST_FEW = 5
+_UNRESOLVED = 0.45  # of the variance with no markers; two types that are just alike keep half of it
 
 
 def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
@@ -131,3 +132,9 @@ def _report(search: Search, effects: np.ndarray, found: pd.DataFrame) -> None:
         100 * errors.max(),
         names[errors.argmax()],
     )
+    unresolved = np.flatnonzero(errors**2 > _UNRESOLVED * np.diag(posterior(effects[:0])))
+    if len(unresolved):
+        log.warning(
+            "At that depth the markers barely tell these from other types: %s. Consider merging them.",
+            ", ".join(names[at] for at in unresolved),
+        )

@@ -7,9 +7,8 @@ import pandas as pd
 from scipy.special import comb
 
 from distdeconv.accelerate import kernel
-from distdeconv.clipping import clip
 from distdeconv.cluster.jobs import map_tasks
-from distdeconv.reference.summaries import split_by_chunk
+from distdeconv.reference.summaries import clipped_reads, split_by_chunk
 from distdeconv.selection.coverage import MOST_CALLS, fragment_counts
 from distdeconv.selection.search import Search
 
@@ -59,7 +58,7 @@ def _profile(regions: np.ndarray, search: Search) -> Profiles:
         by_donor = []
         for donor in np.unique(donors[types == cell_type]):
             pooled = np.zeros_like(seen)
-            for sample in np.flatnonzero((types == cell_type) & (donors == donor)):
+            for sample in np.flatnonzero((types == cell_type) & (donors == donor)).tolist():
                 kinds, n_meth, n_calls = _read_kinds(search, sample, starts, ends)
                 meth[cell_type] += n_meth
                 depth[cell_type] += n_calls
@@ -85,16 +84,19 @@ def _profile(regions: np.ndarray, search: Search) -> Profiles:
 
 def _read_kinds(search: Search, sample: int, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
     """Reads by (region, kind), then methylated and all calls by region."""
-    rows = clip(search.reference.reads(sample, int(starts.min()), int(ends.max())), starts, ends)
-    calls = np.minimum(rows.n_observed, MOST_CALLS)
-    kind = calls * (calls + 1) // 2 - 1 + (2 * rows.n_meth * calls + rows.n_observed) // (2 * rows.n_observed)
-    kinds = np.bincount(rows.marker * len(CALLS) + kind, rows.count, len(starts) * len(CALLS))
-    totals = (np.bincount(rows.marker, rows.count * n, len(starts)) for n in (rows.n_meth, rows.n_observed))
-    return kinds.astype(float).reshape(-1, len(CALLS)), *totals
+    kinds, (meth, depth) = np.zeros(len(starts) * len(CALLS)), np.zeros((2, len(starts)))
+    for rows in clipped_reads(search.reference, sample, starts, ends):
+        calls = np.minimum(rows.n_observed, MOST_CALLS)
+        methylated = (2 * rows.n_meth * calls + rows.n_observed) // (2 * rows.n_observed)
+        kind = calls * (calls + 1) // 2 - 1 + methylated
+        kinds += np.bincount(rows.marker * len(CALLS) + kind, rows.count, len(kinds))
+        meth += np.bincount(rows.marker, rows.count * rows.n_meth, len(starts))
+        depth += np.bincount(rows.marker, rows.count * rows.n_observed, len(starts))
+    return kinds.reshape(-1, len(CALLS)), meth, depth
 
 
 def _between_donors(by_donor: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """A one-way analysis of variance of the reads' mean methylation, with at most 1 weight per donor."""
+    """A one-way analysis of variance of the reads' mean methylation, weighted by its degrees of freedom."""
     level = _METHYLATED / CALLS
     n, sums, squares = (
         np.array([(kinds * level**power).sum(axis=1) for kinds in by_donor]) for power in range(3)

@@ -68,9 +68,9 @@ def no_hits() -> pd.DataFrame:
     return pd.DataFrame({name: np.zeros(0, kind) for name, kind in _HIT_COLUMNS.items()})
 
 
-def rounded(values: np.ndarray) -> np.ndarray:
+def rounded(values: np.ndarray | float) -> np.ndarray:
     """Without the last bits, which depend on the order of a sum and must decide no tie or threshold."""
-    return np.round(values, _DIGITS)
+    return np.asarray(np.round(values, _DIGITS))
 
 
 def quantile(values: np.ndarray, share: float) -> np.ndarray:

@@ -32,7 +32,8 @@ import sys, numpy as np, distdeconv
 from distdeconv.reference.store import Reference
 stored = Reference.open(sys.argv[1])
 types, donors = np.divmod(np.arange(200), 5)
-many = stored.select(np.argsort(stored.type_of_sample, kind="stable")[types % 8 * 3 + (donors + types // 8) % 3])
+by_type = np.argsort(stored.type_of_sample, kind="stable").reshape(8, 3)
+many = stored.select(by_type[types % 8, (donors + types // 8) % 3])
 many.samples["cell_type"], many.samples["donor"] = types.astype(str), donors.astype(str)
 distdeconv.markers(many, method=sys.argv[2], workers=1)
 """

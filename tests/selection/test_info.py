@@ -68,6 +68,13 @@ def test_types_with_no_marker_of_their_own_are_told_apart_by_groups(blocks_refer
     assert all(row.target in row.marks for row in found.itertuples())
 
 
+def test_types_that_nothing_tells_apart_are_named(blocks_reference, caplog):
+    blocks = 20 * [[0.9, 0, 0, 0], [0, 0.9, 0, 0], [0, 0, 0.9, 0.9]]
+    reference, regions = blocks_reference(dict(zip("ABCD", np.array(blocks).T, strict=True)))
+    distdeconv.markers(reference, regions=regions, top=10)
+    assert "barely tell these from other types: C, D." in caplog.text
+
+
 def test_a_clean_background_beats_a_larger_difference(blocks_reference):
     leaky, clean = np.eye(8) * 0.8 + 0.2, np.eye(8) * 0.7
     reference, regions = blocks_reference(dict(zip("ABCDEFGH", np.vstack([leaky, clean]).T, strict=True)))
