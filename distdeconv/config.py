@@ -43,10 +43,8 @@ def read_config(config: PathLike | Mapping[str, Any]) -> Plan:
                 raise UsageError(f"{source} is not valid TOML: {error}.") from None
     problems, parsed = _misplaced(content), {}
     top = {name: value for name, value in content.items() if name in TopLevel.model_fields}
-    for name, model, values in [
-        ("", TopLevel, top),
-        *((name, SECTIONS[name], content.get(name)) for name in SECTIONS),
-    ]:
+    for name, model in {"": TopLevel, **SECTIONS}.items():
+        values = content.get(name) if name else top
         try:
             if isinstance(values, Mapping):
                 parsed[name] = model.parse(dict(values), f"[{name}] " if name else "", folder)

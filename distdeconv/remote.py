@@ -1,5 +1,6 @@
 """What object stores need beyond a local disk: few requests, and errors that people can read."""
 
+import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -35,8 +36,9 @@ register_cache(GrowingReadAhead, clobber=True)
 
 def concurrently(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """For many small requests, whose time is all waiting."""
+    context = contextvars.copy_context()  # holds the storage options
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(function, items))
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
 
 
 @contextmanager

@@ -64,10 +64,11 @@ def _started(plan: Plan, settings: ComputeOptions) -> Iterator[None]:
 
 
 def _ingest(**arguments: Any) -> xr.Dataset:
-    earlier = stored_attrs(locate(arguments["output"]))
     reference: xr.Dataset = distdeconv.ingest(**arguments)
-    if not earlier.get("complete") or earlier["fingerprint"] != reference.attrs["fingerprint"]:
+    stamp = hidden_sibling(locate(arguments["output"]), "done")
+    if _stamped(stamp) != reference.attrs["fingerprint"]:
         distdeconv.reference_qc(reference)
+    _stamp(stamp, reference.attrs["fingerprint"])
     return reference
 
 
@@ -91,7 +92,7 @@ def _deconvolve(**arguments: Any) -> xr.Dataset:
     """Without this, a rerun would still repeat a joint fit and the report."""
     section = DeconvolveSection.parse(arguments)
     output = locate(arguments["output"])
-    models = list(dict.fromkeys(section.model))
+    models: list[str] = list(dict.fromkeys(section.model))
     folders = [output / name for name in models] if len(models) > 1 else [output]
     parts = read_inputs(section.samples, binned="celfeer" in models if models else None).parts
     sheets = [part for part in parts if isinstance(part, Sheet)]

@@ -72,7 +72,7 @@ def _estimate(reference: Reference, regions: pd.DataFrame, settings: AtlasOption
     parts = map_reduce("atlas", _estimate_part, add, items, reference, settings, needs=needs)
     order = np.concatenate(batches)
     arrays = {name: _joined(name, [part[name] for part in parts]) for name in parts[0]}
-    for name, covered in zip(reference.cell_types, arrays["depth"].any(axis=1), strict=True):
+    for name, covered in zip(reference.cell_types, arrays["depth"].sum(axis=1), strict=True):
         if not covered:
             raise InputError(f"{shown(reference.path)}: cell type '{name}' has no read at any marker.")
     arrays |= site_arrays(regions.iloc[order], starts[order], ends[order], sites)

@@ -14,6 +14,7 @@ from isal import isal_zlib
 _PACKAGE = __name__.partition(".")[0]
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, Counter)}
+_SIGNS_OF_DAMAGE: Any = (isal_zlib.error, struct.error, TypeError, LookupError, AttributeError, ImportError)
 
 
 def encode(value: Any) -> bytes:
@@ -29,7 +30,7 @@ def decode(data: bytes) -> Any:
         whole = isal_zlib.decompress(data)
         end = 8 + struct.unpack_from("<Q", whole)[0]
         return _Decoder(whole, end).value(json.loads(whole[8:end]))
-    except (isal_zlib.error, struct.error, TypeError, LookupError, AttributeError, ImportError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise ValueError("not a saved result") from error
 
 
@@ -55,7 +56,7 @@ def _outline(value: Any, buffers: list[bytes]) -> Any:
     if kind in _MAPPINGS.values():
         return [kind.__name__, each(value.items())]
     if _is_record(kind):
-        fields = value._asdict() if isinstance(value, tuple) else vars(value)
+        fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
         return ["record", kind.__module__, kind.__name__, _outline(fields, buffers)]
     raise TypeError(f"a task's {kind.__name__} cannot be saved")
 

@@ -91,7 +91,7 @@ def _slurm(cluster: ClusterOptions) -> Any:
         raise UsageError(
             "[cluster]: sbatch is not on the PATH. Run this on a node that can submit SLURM jobs."
         )
-    defaults = {
+    defaults: dict[str, Any] = {
         "cores": cluster.threads,
         "processes": 1,
         "memory": cluster.memory or f"{_SLURM_MEMORY_PER_CORE * cluster.threads}GiB",

@@ -3,8 +3,11 @@
 import logging
 import uuid
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakSet
@@ -23,7 +26,7 @@ log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 60.0
 
-_MOST_CHECKED_FOLDERS = 32
+_MOST_CHECKED_FOLDERS, _MOST_TRIES = 32, 5
 _greeted: WeakSet[Client] = WeakSet()
 
 
@@ -59,8 +62,7 @@ def run_on_workers(
 def place(client: Client, name: str, values: Sequence[Any]) -> list[Future]:
     """Puts each value on a worker."""
     prefix = _unique(name)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
+    with _large_graphs():
         return [client.submit(tasks.keep, each, key=f"{prefix}-{at}") for at, each in enumerate(values)]
 
 
@@ -80,26 +82,32 @@ def _attempt(
 ) -> list[int]:
     """Returns the tasks on which Dask gave up."""
     (inputs,), prefix = place(client, f"{name}-inputs", [job]), _unique(name)
-    futures = client.map(
-        tasks.run_parcels,
-        [inputs] * len(parcels),
-        *zip(*parcels.values(), strict=True),
-        key=[(prefix, at) for at in parcels],
-    )
-    pending, suspects = set(futures), []
+    with _large_graphs():
+        own = zip(*parcels.values(), strict=True)
+        keys = [(prefix, at) for at in parcels]
+        futures = client.map(tasks.run_parcels, [inputs] * len(parcels), *own, key=keys)
+    pending, suspects = dict(zip(futures, parcels, strict=True)), []
     try:
         for batch in _finished(client, name, futures):
             for future, result in zip(batch, _results(client, batch), strict=True):
-                if isinstance(result, KilledWorker):
-                    suspects.append(future.key[1])
-                else:
-                    deliver(future.key[1], result)
-                pending.remove(future)
+                at = pending.pop(future)
                 future.release()
+                if isinstance(result, KilledWorker):
+                    suspects.append(at)
+                else:
+                    deliver(at, result)
     finally:
         for future in [*pending, inputs]:
             future.release()
     return sorted(suspects)
+
+
+@contextmanager
+def _large_graphs() -> Iterator[None]:
+    """Data in the graph is what lets the scheduler send it again, when a worker is lost."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 def _finished(client: Client, name: str, futures: Sequence[Future]) -> Iterator[list[Future]]:
@@ -129,8 +137,14 @@ def _results(client: Client, futures: Sequence[Future]) -> list[Any]:
 
 def _representatives(found: Iterable[UPath]) -> list[UPath]:
     """One path in each folder, if it can be seen from here."""
-    by_folder = {str(path).rpartition("/")[0]: path for path in found}
-    return [path for path in list(by_folder.values())[:_MOST_CHECKED_FOLDERS] if path.exists()]
+    by_folder = defaultdict(list)
+    for path in found:
+        by_folder[str(path).rpartition("/")[0]].append(path)
+    firsts = (
+        next((path for path in members[:_MOST_TRIES] if path.exists()), None)
+        for members in islice(by_folder.values(), _MOST_CHECKED_FOLDERS)
+    )
+    return [path for path in firsts if path is not None]
 
 
 def _preflight(client: Client, conditions: Conditions) -> None:

@@ -39,7 +39,7 @@ class Destination:
 class Part:
     """Owns every stored object of one sample from site `start` to `stop`, which are chunk edges."""
 
-    source: UPath
+    source: UPath  # the sample's file, or its stored reads
     file_format: Format | None  # None if the sample is already stored
     reads: zarr.Array
     row: int
@@ -85,6 +85,7 @@ def ingest_part(part: Part, earlier: Receipt | None, to: Destination) -> Receipt
     tally, chunks = earlier.tally if earlier else Tally(), []
     for chunk, reads in _stored(part, earlier) if earlier else _parsed(part, to, tally):
         chunks.append([chunk, reads.n_rows, len(reads.calls), *_write_counts(part, to, chunk, reads)])
+        del reads  # or it would stay in memory while the next chunk is made
     receipt = Receipt(part.token, tally, chunks)
     with replacing(part.receipt_path(to.store)) as stream:
         stream.write(receipt.to_json())
@@ -99,7 +100,7 @@ def _stored(part: Part, receipt: Receipt) -> Iterator[tuple[int, Fragments]]:
 
 def _parsed(part: Part, to: Destination, tally: Tally) -> Iterator[tuple[int, Fragments]]:
     if part.file_format is None:
-        raise InputError(f"{shown(to.store)} is damaged: the reads of {shown(part.source)} are missing.")
+        raise InputError(f"{shown(to.store)} is damaged: reads/{part.source.name} is incomplete.")
     low = max(part.start - MAX_READ_CPGS, 0)
     sites = to.sites.between(low, part.stop + MAX_READ_CPGS)
     if to.position is not None and not part.file_format.by_number:
@@ -107,9 +108,9 @@ def _parsed(part: Part, to: Destination, tally: Tally) -> Iterator[tuple[int, Fr
     query = Query(sites, to.options, (part.start - low, part.stop - low))
     batches = (reads.shifted(low) for reads in read_sample(part.source, part.file_format, query, tally))
     for chunk, reads in by_chunk(batches, part.start, part.stop, to.chunk_size):
-        words = pack(reads)
-        part.reads[chunk, : len(words)] = words
+        part.reads[chunk, : word_count(reads.n_rows, len(reads.calls))] = pack(reads)
         yield chunk, reads
+        del reads
 
 
 def _write_counts(part: Part, to: Destination, chunk: int, reads: Fragments) -> tuple[int, int, int]:

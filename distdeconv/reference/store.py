@@ -1,7 +1,7 @@
 """A finished reference, as a small handle that tasks use to read any region."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import dask.local
 import numpy as np
@@ -70,7 +70,7 @@ class Reference:
             shown(path),
         )
         samples = pd.DataFrame({name: small[name].values.tolist() for name in names})
-        totals = {name: small[name].values for name in tables}
+        totals: dict[str, Any] = {name: small[name].values for name in tables}
         return cls(path, samples, dataset.attrs["chunk_size"], "position" in dataset, index, **totals)
 
     @property
@@ -152,5 +152,6 @@ class Reference:
     def _damaged(self, sample: int) -> InputError:
         name = self.samples["sample"].iloc[sample]
         return InputError(
-            f"{shown(self.path)} is damaged: data of '{name}' is missing. Copy or ingest it again."
+            f"{shown(self.path)} is damaged: data of '{name}' is missing. "
+            "Copy it again, or ingest into a new store."
         )

@@ -21,7 +21,7 @@ from distdeconv.formats.registry import Format
 from distdeconv.genome.builds import check_numbers, merge_ranges
 from distdeconv.genome.index import Contig, CpGIndex
 from distdeconv.options.reading import ReadOptions
-from distdeconv.paths import locate, remove
+from distdeconv.paths import remove
 from distdeconv.reference.ledger import Entry, Ledger
 from distdeconv.reference.packing import declare_reads, declare_variable
 from distdeconv.reference.parts import Destination, Part, Receipt, find_receipts, ingest_part
@@ -61,7 +61,8 @@ class ReferenceWriter:
 
         def parts_of(row: int) -> list[Part]:
             entry, (_, token) = entries[row], self.ledger.rows[row]
-            source = sources.get(entry.key) or (locate(entry.source[0]), None)
+            path, found = sources.get(entry.key, (self.store, None))
+            source = (path if found else self.store / "reads" / entry.key, found)
             reads = declare_reads(self.store, entry.key)
             return [Part(*source, reads, row, token, *span) for span in pairwise(entry.edges)]
 

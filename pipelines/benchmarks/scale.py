@@ -1,6 +1,6 @@
 """Human-sized runs on worker processes: CPU, memory per worker and the share of scheduling.
 
-    python pipelines/benchmarks/scale.py DATA genome cohort graph projection speedup
+    python pipelines/benchmarks/scale.py DATA genome cohort graph projection requests speedup
 
 The inputs are simulated into the folder DATA once, and kept. See docs/benchmarks/scale.md.
 """
@@ -10,8 +10,10 @@ import os
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -192,6 +194,50 @@ def projection(data: Path, out: Path) -> None:
     print_table([*HEADER, "Projected CPU min"], [[*row, row[2] * chunks / 60] for row in rows])
 
 
+def requests(data: Path, out: Path) -> None:
+    """Counted by a moto server on loopback, for 2 and 4 samples of four chunks each."""
+    from moto.server import ThreadedMotoServer
+
+    folder = simulated(data / "four-chunks", cpgs=4 * DEFAULT_CHUNK_SIZE, chromosomes=1, cell_types=2)
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    storage = {"endpoint_url": "http://{}:{}".format(*server.get_host_and_port()), "key": "a", "secret": "b"}
+    counts: dict[str, list[int]] = defaultdict(list)
+    with cluster_of({"storage_options": storage}), mock.patch("werkzeug.serving._log") as logged:
+        bucket = locate("s3://bucket")
+        bucket.fs.mkdir("bucket")
+        for n_samples in (2, 4):
+            (out / str(n_samples)).mkdir()
+            sheet, top = (
+                repeated(folder / "reference.tsv", n_samples, out / str(n_samples)),
+                bucket / str(n_samples),
+            )
+            for path in (out / str(n_samples)).iterdir():
+                (top / path.name).write_bytes(path.read_bytes())
+            sheet["path"] = [f"{top}/{name}.pat.gz" for name in sheet["sample"]]
+            reference, markers, atlas = (
+                top / name for name in ("reference.zarr", "markers.tsv", "atlas.zarr")
+            )
+            stages = {
+                "ingest": partial(distdeconv.ingest, sheet, reference),
+                "reference-qc": partial(distdeconv.reference_qc, reference),
+                "markers": partial(distdeconv.markers, reference, markers),
+                "atlas": partial(distdeconv.atlas, reference, markers, atlas),
+                "deconvolve": partial(
+                    distdeconv.deconvolve, sheet[["sample", "path"]], atlas, top / "results"
+                ),
+            }
+            for name, stage in stages.items():
+                logged.reset_mock()
+                stage()
+                counts[name].append(logged.call_count)
+    server.stop()
+    scale = ATLAS_SAMPLES * HUMAN_CPGS / (4 * DEFAULT_CHUNK_SIZE)
+    rows = [[name, two, four, (four - two) / 2 * scale] for name, (two, four) in counts.items()]
+    print_table(["Stage", "Requests, 2 samples", "4 samples", "Projected for 200 genomes"], rows)
+
+
 def speedup(data: Path, out: Path) -> None:
     """Needs two idle cores."""
     references = pd.read_csv(human(data) / "reference.tsv", sep="\t")[:3]
@@ -210,7 +256,7 @@ def speedup(data: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    runs = {each.__name__: each for each in (genome, cohort, graph, projection, speedup)}
+    runs = {each.__name__: each for each in (genome, cohort, graph, projection, requests, speedup)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=lambda text: Path(text).resolve())
     parser.add_argument("runs", nargs="+", choices=list(runs))

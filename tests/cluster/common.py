@@ -26,6 +26,7 @@ OUTPUTS = {
     "reference.zarr",
     "markers.tsv",
     ".markers.tsv.done",
+    ".reference.zarr.done",
     "atlas.zarr",
     "results",
 }
