@@ -58,8 +58,9 @@ def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
     file = _open(path, query)
     for reads, contigs in _parse(file, _relevant_text(file, query), query):
         tally.contigs = merge_ranges((*tally.contigs, *contigs))
-        check_numbers(shown(path), tally.contigs, query.sites)
+        check_numbers(shown(path), contigs, query.sites)
         yield on_query(reads, query, tally)
+    check_numbers(shown(path), tally.contigs, query.sites)
 
 
 def inspect(path: UPath, query: Query) -> None:

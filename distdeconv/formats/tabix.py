@@ -21,7 +21,10 @@ _BEYOND = 2**62
 def sound_index(path: UPath, column: int) -> BinningIndex | None:
     """The index by `column`, unless it was made for other contents. Clocks cannot tell: copies reset them."""
     index = find_index(path, (".csi", ".tbi"))
-    if index is None or not len(index.chunks) or index.chunks[:, 0].max() >= len(index.names):
+    if index is None or not len(index.chunks):
+        return None
+    contigs, _, _, starts, stops = index.chunks.T
+    if ((contigs >= len(index.names)) | (starts < 0) | (starts > stops)).any():
         return None
     try:
         with open_bytes(path) as stream:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ class Contig(NamedTuple):
     end_number: int = 0
 
 
+@lru_cache(maxsize=2**14)
 def contig_key(name: str) -> str:
     """The same for every usual spelling of a contig: `chr1` and `1`, `chrM` and `MT`."""
     key = re.sub("^CHR", "", name.upper())

@@ -128,7 +128,7 @@ def write_atlas(path: Path, genome: CpGIndex, n_markers: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--copies", type=int, nargs="+", default=[1, 10], help="genome sizes, in 100,000 CpGs"
+        "--copies", type=int, nargs="*", default=[1, 10], help="genome sizes, in 100,000 CpGs"
     )
     parser.add_argument(
         "--pat-copies", type=int, nargs="*", default=[28, 280], help="the same, for deconvolve"
