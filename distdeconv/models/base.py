@@ -95,9 +95,11 @@ class LikelihoodModel(Model):
         if isinstance(second, Estimate):
             estimate.more |= summarise(profile, shares - second.proportions)
             estimate.widen(second.more["ci_low"], second.more["ci_high"])
+        elif second is None:
+            estimate.more |= summarise(profile)
         else:
-            bias = second.bias_of(shares) if second else np.zeros(len(shares))
-            estimate.more |= summarise(profile, bias)
+            bias = second.bias_of(shares)
+            estimate.more |= summarise(profile.blurred(second.drift), bias)
             estimate.widen(*(np.clip(estimate.more[end] - bias, 0, 1) for end in ("ci_low", "ci_high")))
         return estimate.judged(verdict)
 

@@ -14,6 +14,7 @@ from scipy.optimize import nnls
 
 from distdeconv.models.levels import Levels, Measured
 from distdeconv.models.observed import Observed
+from distdeconv.models.uncertainty import on_simplex
 
 INVERTED = "the calls look inverted: methylated and unmethylated seem to be swapped"
 WRONG_BUILD = "the markers' methylation does not match the atlas: the likely cause is a wrong genome build"
@@ -22,6 +23,7 @@ LEAST_UNEXPLAINED = 0.05
 _LEAST_EVIDENCE = 2.5  # standard errors
 _FEWEST_MARKERS = 10
 _LARGEST_MISFIT = 0.18  # root mean square, beyond sampling
+_USUAL_MISFIT = 0.06  # the same, beyond twice the variance that is expected of atlas and donor
 _CALL_ERROR = 0.01  # the usual difference between two laboratories
 _CONTRAST = 0.85  # a marker's target has this much less of the usual state than the other types
 _LEAST_PURE_CONTRAST = 0.5
@@ -47,6 +49,7 @@ class Regression(NamedTuple):
     shares: np.ndarray
     fitted: np.ndarray
     gram: np.ndarray
+    drift: np.ndarray  # how far usual call errors move the shares of a model that does not allow for them
 
     @property
     def loss(self) -> float:
@@ -57,10 +60,9 @@ class Regression(NamedTuple):
         return max(self.loss / max(len(self.fitted) - int(np.count_nonzero(self.shares)), 1), 1)
 
     def bias_of(self, proportions: np.ndarray) -> np.ndarray:
-        """How far another model's proportions lie from these, as far as chance cannot explain it."""
-        n_types, gap = len(proportions), (proportions @ self.gram @ proportions - self.loss) / self.dispersion
-        by_chance = n_types + 2 * np.sqrt(2 * n_types)
-        return np.asarray((proportions - self.shares) * np.sqrt(1 - by_chance / max(gap, by_chance)))
+        """How far another model's proportions lie from these; 0 if chance can explain it."""
+        gap, n_types = (proportions @ self.gram @ proportions - self.loss) / self.dispersion, len(proportions)
+        return np.asarray((proportions - self.shares) * (gap > n_types + np.sqrt(2 * n_types)))
 
 
 class Survey(NamedTuple):
@@ -70,6 +72,7 @@ class Survey(NamedTuple):
     shares: np.ndarray | None = None  # the shortfall is last; None if there are too few markers to tell
     evidence: float = 0.0  # for the shortfall, in standard errors
     strays: Strays = Strays()
+    misfit: float = 0.0
     complete: Regression | None = None  # by the atlas's types alone
 
 
@@ -87,6 +90,9 @@ class FitCheck:
         self.marked = marked  # by marker, the type that stands out most
         unmarked = gaps <= np.maximum(gap / 2, 0.1)[:, None]
         self.ordinary = unmarked / unmarked.sum(axis=1, keepdims=True)  # (marker, cell_type) weights
+        apart = ~unmarked | (marked[:, None] == np.arange(n_types))
+        self.outstanding = apart / apart.sum(axis=1, keepdims=True)
+        self.n_marked = apart.sum(axis=1)
         self.design = np.column_stack([profiles, (profiles * self.ordinary).sum(axis=1)])
 
         # Where the atlas's types are all alike, a missing type may be the one that differs.
@@ -120,7 +126,10 @@ class FitCheck:
         weights = self._precision(measured, plain.shares)[used]
         without, fit = (_regress(each, level, weights, self.call_error) for each in (design[:, :-1], design))
         evidence = np.sqrt(max(without.loss - fit.loss, 0) / fit.dispersion)
-        return Survey("", fit.shares, evidence, self._strays(measured, fit.shares), without)
+        misfit = _misfit(
+            level, fit.fitted, reads / (1 + 2 * reads * self.levels.shared_noise(fit.shares)[used])
+        )
+        return Survey("", fit.shares, evidence, self._strays(measured, fit.shares), misfit, without)
 
     def decide(self, survey: Survey) -> Verdict:
         if survey.mismatch or survey.shares is None:
@@ -135,6 +144,9 @@ class FitCheck:
             if is_clear and shortfall > strays.share + 2 * noise * bool(strays.target)
             else strays.share
         )
+        if survey.misfit > _USUAL_MISFIT:
+            # A missing type that shares some of another's markers splits them in two, at most evenly.
+            unexplained = max(unexplained, shortfall, 2 * survey.misfit / _CONTRAST)
         if unexplained < LEAST_UNEXPLAINED:
             return Verdict()
         cause = f"about {unexplained:.0%} of the DNA comes from a cell type that is missing from the atlas"
@@ -173,6 +185,7 @@ def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_er
     errors = call_error * np.column_stack([1 - typical, -typical])
     columns = np.column_stack([design - level[:, None], errors]) * np.sqrt(weights)[:, None]
     gram = columns.T @ columns
+    drift = np.hypot(*(gram[-2:, :-2] @ on_simplex(gram[:-2, :-2])))
     effects = -np.linalg.solve(gram[-2:, -2:] + np.eye(2), gram[-2:, :-2])
     gram = gram[:-2, :-2] + gram[:-2, -2:] @ effects
     # The minimum of `x @ gram @ x` on the simplex is, but for its scale, that of adding `(sum(x) - 1) ** 2`.
@@ -182,7 +195,7 @@ def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_er
         0
     ]
     shares /= shares.sum()
-    return Regression(shares, design @ shares + errors @ (effects @ shares), gram)
+    return Regression(shares, design @ shares + errors @ (effects @ shares), gram, drift)
 
 
 def _misfit(level: np.ndarray, fitted: np.ndarray, reads: np.ndarray) -> float:

@@ -44,7 +44,7 @@ def solve(
         gap = float(gradient.max() - 1)
         if gap <= GAP_TOLERANCE or iterations == limit:
             return Solution(alpha, gap, iterations, gap <= GAP_TOLERANCE)
-        step = _newton_target(information(matrix, shares / fitted**2), gradient, alpha) - alpha
+        step = newton_target(information(matrix, shares / fitted**2), gradient, alpha) - alpha
         length = _step_length((matrix @ step) / fitted, shares, step.sum())
         alpha = np.maximum(alpha + length * step, 0) if length else alpha * gradient
         iterations += 1
@@ -59,7 +59,7 @@ def information(matrix: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
     return total
 
 
-def _newton_target(hessian: np.ndarray, gradient: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def newton_target(hessian: np.ndarray, gradient: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """The non-negative minimum of the quadratic model of `sum(alpha) - sum(w * log(L @ alpha))`."""
     scale = np.sqrt(np.maximum(np.diag(hessian), 1e-6))
     # The ridge pulls toward `alpha`, so it moves no optimum; it lets identical types keep equal shares.

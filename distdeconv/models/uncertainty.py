@@ -17,6 +17,13 @@ _PRIOR_MARKERS = 6.0  # the expected dispersion counts as much as the scatter of
 _RIDGE = 1.0  # a share is known to lie between 0 and 1, even if the reads say nothing
 
 
+def on_simplex(precision: np.ndarray) -> np.ndarray:
+    """The covariance of shares that have this precision and a fixed sum."""
+    inverse = np.linalg.inv(precision + _RIDGE * np.eye(len(precision)))
+    along = inverse.sum(axis=1)
+    return np.asarray(inverse - np.outer(along, along) / along.sum())
+
+
 class Profile(NamedTuple):
     """By cell type."""
 
@@ -38,12 +45,10 @@ class Profile(NamedTuple):
     ) -> "Profile":
         """`shared` is, per marker, the variance expected of atlas and donor, as a share of one read's."""
         fitted, total = matrix @ estimate, weights.sum()
-        slope = np.maximum(total - (weights / fitted) @ matrix, 0)
+        slope = np.maximum(total - (weights / fitted) @ matrix, 0) * (estimate < 1e-6)
         # A type at 0 can move only as far as its slope allows.
-        inverse = np.linalg.inv(information(matrix, weights / fitted**2) + np.diag(slope**2 + _RIDGE))
-        along = inverse.sum(axis=1)
-        covariance = inverse - np.outer(along, along) / along.sum()
-        variance = np.maximum(np.diag(covariance), 1e-300)
+        covariance = on_simplex(information(matrix, weights / fitted**2) + np.diag(slope**2))
+        variance = np.maximum(np.diag(covariance), 1e-30)
 
         # How each row's likelihood changes as one type grows and the others give way.
         change = matrix @ (covariance / variance)
@@ -66,6 +71,10 @@ class Profile(NamedTuple):
         freedom = (markers + _PRIOR_MARKERS) / np.maximum(1 - 1 / dispersion, 0.01)
         curvature = np.maximum(1 / variance - slope**2, _RIDGE)
         return cls(estimate, slope, curvature, weights @ change / seen, dispersion, freedom)
+
+    def blurred(self, error: np.ndarray) -> "Profile":
+        """With a further standard error that the reads cannot show."""
+        return self._replace(dispersion=self.dispersion + error**2 * (self.curvature + self.slope**2))
 
     def distance(self, shares: np.ndarray) -> np.ndarray:
         """How many standard errors these shares lie from the estimate: the root of the likelihood ratio."""
