@@ -35,7 +35,7 @@ class MarkerReads(NamedTuple):
         return MarkerReads(*(column[rows] for column in self[:-1]), self.calls)  # type: ignore[call-arg]
 
     def distinct(self) -> "MarkerReads":
-        """Equal rows as one, in an order that depends only on what they hold. `molecule` loses its meaning."""
+        """Equal rows as one, in an order that depends only on what they hold. `molecule` means nothing."""
         keys = np.empty(self.n_rows, np.uint64)
         hash_rows(self.cpg, self.begin, self.length, self.calls, keys)
         order = np.lexsort((keys, self.cpg))

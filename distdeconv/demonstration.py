@@ -18,7 +18,7 @@ from distdeconv.validation.scores import nrmse
 
 
 def demo(output: PathLike | None = None, **options: Any) -> xr.Dataset:
-    """Simulate a small study and run every stage on it. The result also holds `truth` and each sample's `nrmse`.
+    """Simulate a small study and run every stage on it. The result also holds `truth` and `nrmse`.
 
     The files are kept in the folder `output`, if one is given.
     """

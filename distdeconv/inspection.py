@@ -27,7 +27,7 @@ def info(store: PathLike | xr.Dataset, **options: Any) -> str:
         )
     settings = {name: value for name, value in attrs.get("provenance", {}).items() if name != "files"}
     lines = [
-        f"{attrs['store_kind']}, format {attrs['format_version']}, written by distdeconv {attrs['software_version']}",
+        "{store_kind}, format {format_version}, written by distdeconv {software_version}".format_map(attrs),
         *(f"{name}: {value}" for name, value in {**settings, **facts}.items() if value not in (None, [])),
         "",
         table.to_string(index=False, max_rows=_MOST_ROWS, float_format="{:.4g}".format, na_rep="NA"),

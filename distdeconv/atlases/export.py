@@ -20,7 +20,7 @@ from distdeconv.tables import check_replaceable, write_table
 def export_atlas(
     atlas: PathLike | xr.Dataset, output: PathLike | None = None, **options: Any
 ) -> pd.DataFrame:
-    """The share of U (or M) reads per marker and cell type. `options` are those of `distdeconv export-atlas`."""
+    """The share of U (or M) reads per marker and cell type. `options` are as for the command."""
     settings = ExportOptions.parse(options)
     with connect(settings):
         source, path = load_atlas(atlas), None if output is None else locate(output)

@@ -113,7 +113,7 @@ def _thetas(table: Table) -> _Piece:
 
 
 def _shares(table: Table, has_thetas: bool) -> _Piece:
-    """Lambdas and U fractions have one layout; the thetas beside them, or the file's name, tell which it is."""
+    """Lambdas and U fractions look alike; the thetas beside them, or the file's name, tell which it is."""
     columns = wide.value_columns(table)
     if len(columns) < 2:
         raise InputError(

@@ -125,7 +125,7 @@ def _bare_names(table: Table, blocks: list[list[int]], binned: bool | None) -> l
         )
     if len(sizes) != 1:
         raise InputError(
-            f"{table.source}: cannot tell if its counts come in pairs or in fives. Add a header, or give --model."
+            f"{table.source}: cannot tell if its counts are pairs or fives. Add a header, or give --model."
         )
     return [
         [f"{prefix}{number}" for number in range(len(columns) // sizes[0])]

@@ -23,7 +23,8 @@ def check_folder(folder: UPath, overwrite: bool) -> None:
         for name in RESULT_FILES:
             if (folder / name).exists():
                 raise InputError(
-                    f"{shown(folder / name)} was not written by distdeconv. Choose another output, or give --overwrite."
+                    f"{shown(folder / name)} was not written by distdeconv. "
+                    "Choose another output, or give --overwrite."
                 )
 
 

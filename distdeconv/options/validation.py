@@ -33,7 +33,7 @@ class EvaluateOptions(MarkerOptions):
     model_option: dict[str, Any] = Field(
         {}, description="A model's option, such as min_cpgs=1. May be repeated."
     )
-    plasma_depth: float = Field(5, gt=0, description="Mean calls per marker CpG in the mixtures.")
+    plasma_depth: float = Field(5, gt=0, description="Depth of the mixtures, which info also designs for.")
     mixtures: int = Field(20, ge=1, le=10_000, description="Random mixtures per fold.")
     folds: int | None = Field(None, ge=1, description="Stop after this many folds.  [default: all]")
     seed: int = Field(0, ge=0, description="Seed of the mixtures.")

@@ -44,7 +44,7 @@ class Pool:
 
 
 def chances_for(shares: np.ndarray, members: np.ndarray, depths: np.ndarray, depth: float) -> np.ndarray:
-    """(mixture, sample) from `shares` (mixture, source) and `members` (source, sample). Over 1 is too deep."""
+    """(mixture, sample) from `shares` (mixture, source) and `members` (source, sample); may pass 1."""
     available = np.maximum(members @ depths, 1e-12)
     return np.asarray((depth * shares / available) @ members)
 

@@ -55,7 +55,7 @@ def evaluate(
     selection = {name: value for name, value in options.items() if name in MarkerOptions.model_fields}
     is_frame = isinstance(options.get("regions"), pd.DataFrame)
     settings = EvaluateOptions.parse({**options, "regions": None} if is_frame else options)
-    selection.pop("scheduler", None)
+    selection |= {"scheduler": None, "plasma_depth": settings.plasma_depth}
     with connect(settings):
         source, folder = Reference.open(reference), None if output is None else locate(output)
         for name in _TABLES if folder else ():

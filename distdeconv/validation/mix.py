@@ -47,8 +47,9 @@ def mix(
             )
         chances = chances_for(shares.to_numpy(), members, pool.depths(), settings.depth)
         if chances.max() > 1:
+            scarcest = source.samples["sample"].iloc[chances.max(axis=0).argmax()]
             raise InputError(
-                f"{shown(source.path)}: '{source.samples['sample'].iloc[chances.max(axis=0).argmax()]}' has too few "
+                f"{shown(source.path)}: '{scarcest}' has too few "
                 f"reads for a depth above {settings.depth / chances.max():.3g}. Lower --depth"
                 + (
                     ", or give --markers if the reads cover only part of the genome."

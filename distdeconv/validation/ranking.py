@@ -92,7 +92,7 @@ def _rank_batch(item: tuple[np.ndarray, np.ndarray, np.ndarray], reference: Refe
 
 
 def _held_out_posteriors(batch: MarkerBatch, targets: np.ndarray) -> np.ndarray:
-    """(read or call, marker, true type, assigned type): one E-step from equal shares, averaged over donors."""
+    """(read or call, marker, true type, assigned type): one E-step from equal shares, mean over donors."""
     counts = [reads.cpg_counts(batch.n_cpgs) for reads in batch.reads]
     pooled, n_cpgs = batch.pooled(counts), np.diff(batch.offsets)
     sums = np.zeros((2, batch.n_markers, batch.n_types, batch.n_types))
