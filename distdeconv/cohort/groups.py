@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from distdeconv.paths import PathLike, locate
 from distdeconv.sheets import ALIASES
 from distdeconv.tables import Start, Table, column_key, read_table
 
-SheetLike = PathLike | pd.DataFrame | None
+SheetLike: TypeAlias = PathLike | pd.DataFrame | None
 
 _BASELINE = r"(controls?|ctrl|ctl|healthy|normal|baseline|reference|neg(ative)?|no|false|0)$|(non|healthy)"
 _SMALLEST_SHARE = 1e-9  # below this a share is the solver's rounding, which must not decide ranks
@@ -117,7 +118,7 @@ def sample_labels(
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Each sample's group and donor, "" where it has none, and notes on the sheet."""
     columns = {column_key(name): values for name, values in sheet_columns(result).items()}
-    samples, notes = pd.Index(result["sample"].values.tolist(), dtype=object), []
+    samples, notes = pd.Index(result["sample"].values.tolist(), dtype=object), list[str]()
     if sheet is not None:
         given = _read_groups(sheet, column)
         if not given.index.isin(samples).any():

@@ -21,7 +21,7 @@ from distdeconv.plots.canvas import (
     name_ticks,
     panels,
 )
-from distdeconv.reporting.composition import COLOURS, MOST_NAMED_SAMPLES, percent
+from distdeconv.reporting.composition import COLOURS, MOST_NAMED_SAMPLES, percent, proportions
 from distdeconv.tables import has_columns, read_table
 
 _PERCENT_TICKS = (0, 1, 5, 10, 25, 50, 75, 100)
@@ -113,9 +113,7 @@ def _column_means(values: np.ndarray) -> np.ndarray:
 
 def against_truth(result: PathLike | xr.Dataset, truth: PathLike | xr.Dataset) -> Figure:
     """Estimates against known proportions: a `truth.tsv`, or the Dataset that `simulate` returned."""
-    estimated = (
-        open_result(result)["proportion"].transpose("sample", "cell_type").to_pandas().dropna(how="all")
-    )
+    estimated = proportions(open_result(result))
     known = _read_truth(truth)
     samples = estimated.index.intersection(known.index)
     if samples.empty or estimated.columns.intersection(known.columns).empty:

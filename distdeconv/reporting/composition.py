@@ -34,7 +34,8 @@ class Composition(NamedTuple):
 
 def proportions(result: xr.Dataset) -> pd.DataFrame:
     """(sample, cell type), without the failed samples, and with the largest types first."""
-    table = result["proportion"].transpose("sample", "cell_type").to_pandas().dropna(how="all").fillna(0)
+    table: pd.DataFrame = result["proportion"].transpose("sample", "cell_type").to_pandas()
+    table = table.dropna(how="all").fillna(0)
     return table[table.mean().sort_values(ascending=False, kind="stable").index]
 
 

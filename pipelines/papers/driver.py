@@ -194,16 +194,20 @@ def curves(
                     rows[x], rows[y] - rows["sd"], rows[y] + rows["sd"], color=colour(at), alpha=0.15, lw=0
                 )
             else:
-                shifted = rows[x].map(places) + 0.5 * ((at + 0.5) / len(names) - 0.5)
+                shifted = rows[x].map(places) + 0.5 * (x != by) * ((at + 0.5) / len(names) - 0.5)
                 handles[name] = axes.errorbar(
                     shifted, rows[y], rows["sd"].fillna(0), fmt="o", color=colour(at)
                 )
                 axes.set_xticks(list(places.values()), map(label, places), fontsize=9)
+                axes.set_xlim(-0.5, len(places) - 0.5)
         if log:
             axes.set_xscale("log")
+            axes.set_xticks(list(places), [f"{value:g}" for value in places])
+            axes.minorticks_off()
         axes.set(
             xlabel=x.replace("_", " "), title=f"{panel.replace('_', ' ')}: {label(title)}" if panel else ""
         )
     grid[0].set_ylabel(y.replace("_", " "))
-    legend(figure, handles.values(), handles)
+    if x != by:
+        legend(figure, handles.values(), [name if by == "model" else f"{by} {name}" for name in handles])
     return figure
