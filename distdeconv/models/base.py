@@ -98,8 +98,8 @@ class LikelihoodModel(Model):
         elif second is None:
             estimate.more |= summarise(profile)
         else:
-            bias = second.bias_of(shares)
-            estimate.more |= summarise(profile.blurred(second.drift), bias)
+            bias, profile = second.bias_of(shares), profile.blurred(second.drift)
+            estimate.more |= summarise(profile, bias, second.presence(profile.error))
             estimate.widen(*(np.clip(estimate.more[end] - bias, 0, 1) for end in ("ci_low", "ci_high")))
         return estimate.judged(verdict)
 

@@ -49,6 +49,7 @@ class Regression(NamedTuple):
     shares: np.ndarray
     fitted: np.ndarray
     gram: np.ndarray
+    error: np.ndarray  # standard error of each share, before dispersion
     drift: np.ndarray  # how far usual call errors move the shares of a model that does not allow for them
 
     @property
@@ -58,6 +59,11 @@ class Regression(NamedTuple):
     @property
     def dispersion(self) -> float:
         return max(self.loss / max(len(self.fitted) - int(np.count_nonzero(self.shares)), 1), 1)
+
+    def presence(self, rival_error: np.ndarray) -> np.ndarray:
+        """Standard errors above 0; infinite where this fit is too vague to dispute another model's."""
+        error = self.error * np.sqrt(self.dispersion)
+        return np.where(error < 3 * rival_error, self.shares / error, np.inf)
 
     def bias_of(self, proportions: np.ndarray) -> np.ndarray:
         """How far another model's proportions lie from these; 0 if chance can explain it."""
@@ -188,6 +194,7 @@ def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_er
     drift = np.hypot(*(gram[-2:, :-2] @ on_simplex(gram[:-2, :-2])))
     effects = -np.linalg.solve(gram[-2:, -2:] + np.eye(2), gram[-2:, :-2])
     gram = gram[:-2, :-2] + gram[:-2, -2:] @ effects
+    error = np.sqrt(np.maximum(np.diag(on_simplex(gram)), 1e-30))
     # The minimum of `x @ gram @ x` on the simplex is, but for its scale, that of adding `(sum(x) - 1) ** 2`.
     scaled = gram / (np.trace(gram) / len(gram) + 1e-300)
     lower = np.linalg.cholesky(scaled + 1 + 1e-9 * np.eye(len(gram)))
@@ -195,7 +202,7 @@ def _regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_er
         0
     ]
     shares /= shares.sum()
-    return Regression(shares, design @ shares + errors @ (effects @ shares), gram, drift)
+    return Regression(shares, design @ shares + errors @ (effects @ shares), gram, error, drift)
 
 
 def _misfit(level: np.ndarray, fitted: np.ndarray, reads: np.ndarray) -> float:

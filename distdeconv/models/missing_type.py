@@ -14,7 +14,7 @@ from distdeconv.models.solver import newton_target
 _FIRST_GUESS = 0.2
 _NEGLIGIBLE = 0.025
 _LEAST_WITH_MARKS = 0.115
-_SHARING = (0.05, 0.5, 1.0)  # how often it shares one type's mark, relative to how often a given type has one
+_SHARING = (0.0, 0.3, 1.0)  # its chance of sharing one type's mark, times the number of types; 0: no marks
 
 
 class MissingType(NamedTuple):
@@ -55,7 +55,7 @@ def fit_missing_type(
     def climb(shares: np.ndarray, free: int, sharing: float) -> _Point:
         """Newton's method on the first `free` shares, with the markers' scores for the curvature."""
         chance = np.minimum((n_marked - 1 + sharing) / len(start), 0.5)
-        log_prior = np.log([1 - chance, chance])
+        log_prior = np.log([1 - chance, chance]) if sharing else np.array([[0], [-np.inf]])
         point = at(shares, log_prior)
         for _ in range(30):
             pull = weights * point.belief / point.fitted
@@ -78,5 +78,5 @@ def fit_missing_type(
     plausible = [plain, *(point for point in others if point.shares[-1] > _LEAST_WITH_MARKS)]
     best = max(plausible, key=lambda point: point.value)
     if best.shares[-1] > _NEGLIGIBLE:
-        evidence = np.sqrt(2 * max(best.value - climb(np.append(start, 0), len(start), 1).value, 0))
+        evidence = np.sqrt(2 * max(best.value - climb(np.append(start, 0), len(start), 0).value, 0))
     return MissingType(best.shares, evidence, (best.belief * sides).sum(axis=0))

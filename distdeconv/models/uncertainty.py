@@ -72,9 +72,13 @@ class Profile(NamedTuple):
         curvature = np.maximum(1 / variance - slope**2, _RIDGE)
         return cls(estimate, slope, curvature, weights @ change / seen, dispersion, freedom)
 
+    @property
+    def error(self) -> np.ndarray:
+        return np.asarray(np.sqrt(self.dispersion / (self.curvature + self.slope**2)))
+
     def blurred(self, error: np.ndarray) -> "Profile":
         """With a further standard error that the reads cannot show."""
-        return self._replace(dispersion=self.dispersion + error**2 * (self.curvature + self.slope**2))
+        return self._replace(dispersion=self.dispersion * (1 + (error / self.error) ** 2))
 
     def distance(self, shares: np.ndarray) -> np.ndarray:
         """How many standard errors these shares lie from the estimate: the root of the likelihood ratio."""
@@ -120,7 +124,9 @@ class Profile(NamedTuple):
         return scale * np.maximum(1 - skew * self.estimate, 0), scale * skew
 
 
-def summarise(profile: Profile, bias: np.ndarray | float = 0.0) -> dict[str, np.ndarray]:
+def summarise(
+    profile: Profile, bias: np.ndarray | float = 0.0, most_evidence: np.ndarray | float = np.inf
+) -> dict[str, np.ndarray]:
     """The variables of the result. `bias` is how far the model is thought to overstate each share."""
     (low, high), (at_zero, growth) = profile.interval(), profile.null_variance()
     evidence, excess = profile.presence(), np.maximum(bias, 0)
@@ -131,6 +137,8 @@ def summarise(profile: Profile, bias: np.ndarray | float = 0.0) -> dict[str, np.
     return {
         "ci_low": low,
         "ci_high": high,
-        "p_present": np.where(profile.estimate > 1e-9, stdtr(profile.freedom, -evidence), 1.0),
+        "p_present": np.where(
+            profile.estimate > 1e-9, stdtr(profile.freedom, -np.minimum(evidence, most_evidence)), 1.0
+        ),
         "detection_limit": np.minimum(limit, 1),
     }
