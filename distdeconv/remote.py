@@ -14,6 +14,7 @@ from distdeconv.redaction import redact
 Result = TypeVar("Result")
 
 SMALLEST_READ, _LARGEST_READ = 2**17, 2**23
+_SHORT_GAP = 2**20  # costs less to read through than a request does
 _REQUESTS_AT_ONCE = 16
 _CLIENT_LIBRARIES = {"botocore", "aiobotocore", "aiohttp"}
 
@@ -26,7 +27,7 @@ class GrowingReadAhead(ReadAheadCache):
     def _fetch(self, start: int | None, end: int | None) -> bytes:
         first, last = start or 0, min(self.size if end is None else end, self.size)
         if first < self.start or last > self.end:
-            moves_on = self.end and self.start <= first <= self.end + self.blocksize
+            moves_on = self.end and self.start - SMALLEST_READ <= first <= self.end + _SHORT_GAP
             self.blocksize: int = min(4 * self.blocksize, _LARGEST_READ) if moves_on else SMALLEST_READ
         return bytes(super()._fetch(start, end))
 

@@ -46,7 +46,8 @@ def read_fasta(path: UPath) -> CpGIndex:
             elif block[at:end].removeprefix(codecs.BOM_UTF8).strip():
                 raise InputError(f"{shown(path)}, line 1: not a FASTA file, which starts with '>'.")
             at = end
-    return number_contigs(path, names, lengths, [np.concatenate(parts) for parts in found])
+    positions = [np.concatenate(found.pop()) for _ in names][::-1]  # each contig's pieces are freed at once
+    return number_contigs(path, names, lengths, positions)
 
 
 def number_contigs(

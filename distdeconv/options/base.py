@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -12,6 +12,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from distdeconv.errors import UsageError, suggest
@@ -33,6 +34,13 @@ FilePath = Annotated[str, BeforeValidator(_absolute)]
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple | set) else [value])
 
 
+def _choices(annotation: Any) -> dict[str, str]:
+    """The words of each Literal in a type, by their lower case."""
+    if get_origin(annotation) is Literal:
+        return {word.lower(): word for word in get_args(annotation) if isinstance(word, str)}
+    return {key: word for inner in get_args(annotation) for key, word in _choices(inner).items()}
+
+
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
@@ -42,6 +50,22 @@ class Options(BaseModel):
             return cls.model_validate(values, context=folder)
         except ValidationError as error:
             raise UsageError("\n".join(where + cls._explain(each) for each in error.errors())) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, values: Any) -> Any:
+        def as_declared(value: Any, choices: dict[str, str]) -> Any:
+            if isinstance(value, list | tuple) and choices:
+                return [as_declared(each, choices) for each in value]
+            return choices.get(value.lower(), value) if isinstance(value, str) else value
+
+        if not isinstance(values, Mapping):
+            return values
+        fields = cls.model_fields
+        return {
+            name: as_declared(value, _choices(fields[name].annotation)) if name in fields else value
+            for name, value in values.items()
+        }
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:

@@ -47,8 +47,10 @@ class MarkerBatch:
 def plan_batches(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
     """The markers of each batch: those that start in one chunk, or part of them if they are many."""
     order = np.lexsort((ends, starts))
-    load = np.cumsum((ends - starts)[order]) * len(reference.samples) // _MOST_SAMPLE_CPGS
-    changes = (np.diff(starts[order] // reference.chunk_size) > 0) | (np.diff(load) > 0)
+    chunk, cpgs = starts[order] // reference.chunk_size, (ends - starts)[order]
+    before = np.cumsum(cpgs) - cpgs
+    load = (before - before[np.searchsorted(chunk, chunk)]) * len(reference.samples) // _MOST_SAMPLE_CPGS
+    changes = (np.diff(chunk) > 0) | (np.diff(load) > 0)
     return np.split(order, np.flatnonzero(changes) + 1)
 
 

@@ -10,8 +10,8 @@ from distdeconv.limits import MAX_CPG_NUMBER
 from distdeconv.reference.schema import REFERENCE
 from distdeconv.stores import zarr_store
 
-_WORDS_PER_OBJECT = 2**18
-_CODEC = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", typesize=4, blocksize=2**18)
+_WORDS_PER_OBJECT_AND_CPG, _FEWEST_WORDS = 2, 2**14  # some 6 objects to a chunk at 30×
+_CODEC = BloscCodec(cname="lz4", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**18)
 
 
 def pack(reads: Fragments) -> np.ndarray:
@@ -38,9 +38,10 @@ def word_count(rows: int, symbols: int) -> int:
     return 3 * rows + -(-symbols // 4)
 
 
-def declare_reads(store: UPath, key: str) -> zarr.Array:
+def declare_reads(store: UPath, key: str, chunk_size: int) -> zarr.Array:
     """A sparse (chunk, word) array: only the start of each row is ever written."""
-    return _declare(store, f"reads/{key}", (MAX_CPG_NUMBER, 2**36), (1, _WORDS_PER_OBJECT), ("chunk", "word"))
+    words = max(_WORDS_PER_OBJECT_AND_CPG * chunk_size, _FEWEST_WORDS)
+    return _declare(store, f"reads/{key}", (MAX_CPG_NUMBER, 2**36), (1, words), ("chunk", "word"))
 
 
 def declare_variable(store: UPath, name: str, shape: tuple[int, ...], chunk_size: int) -> zarr.Array:

@@ -36,7 +36,7 @@ _PER_CHUNK = ("chunk_rows", "chunk_symbols", "chunk_depth", "chunk_meth")
 
 # For the forecast, as measured at 30×. The cap is for BAM files, which hold far more than their calls.
 _TASK_BYTES_PER_CPG = 600
-_STORED_PER_PAT_BYTE = 1.0
+_STORED_PER_PAT_BYTE = 0.7
 _MOST_BYTES_PER_CPG, _HUMAN_CPGS = 20, 30_000_000
 
 
@@ -63,7 +63,7 @@ class ReferenceWriter:
             entry, (_, token) = entries[row], self.ledger.rows[row]
             path, found = sources.get(entry.key, (self.store, None))
             source = (path if found else self.store / "reads" / entry.key, found)
-            reads = declare_reads(self.store, entry.key)
+            reads = declare_reads(self.store, entry.key, self.ledger.chunk_size)
             return [Part(*source, reads, row, token, *span) for span in pairwise(entry.edges)]
 
         parts = list(chain.from_iterable(concurrently(parts_of, range(len(entries)))))

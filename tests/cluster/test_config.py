@@ -116,3 +116,11 @@ def test_the_pipeline_scripts_give_the_same_answer(inputs, clean, tmp_path, monk
         assert runpy.run_path(CONFIGS.parent / "pipelines" / script)["main"]() is None
     assert_same_outputs(tmp_path, clean)
     assert (tmp_path / "results/comparison.tsv").exists()
+
+
+def test_choices_may_be_in_any_case_and_other_text_keeps_its_own():
+    cohort = {"samples": "/A.tsv", "model": ["CelFiE-ISH", "UXM"], "chemistry": "Tags"}
+    plan = read_config({"cluster": {"kind": "SLURM", "workers": 1, "queue": "Short"}, "deconvolve": cohort})
+    assert (plan.cluster.kind, plan.cluster.queue) == ("slurm", "Short")
+    arguments = plan.stages["deconvolve"]
+    assert [arguments[name] for name in cohort] == [("/A.tsv",), ("celfie-ish", "uxm"), "tags"]
