@@ -22,15 +22,12 @@ _NAMES = {
     "endCpG": ("endCpG",),
     "target": ("target", "cell_type", "tissue"),
 }
+_COORDINATES = {"start", "chromstart", "startcpg", "end", "cpg"}
 
 
 def starts_regions(cells: list[str]) -> Start:
     keys = set(map(column_key, cells))
-    if (
-        len(cells) >= 3
-        and keys & set(_NAMES["chr"])
-        and keys & {"start", "chromstart", "startcpg", "end", "cpg"}
-    ):
+    if len(cells) >= 3 and (keys >= {"start", "end"} or (keys & set(_NAMES["chr"]) and keys & _COORDINATES)):
         return "header"
     return (
         "data" if len(cells) >= 3 and all(re.fullmatch(r"\d+(\.0*)?", cell) for cell in cells[1:3]) else None

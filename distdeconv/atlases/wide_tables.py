@@ -12,7 +12,7 @@ from distdeconv.errors import InputError
 from distdeconv.genome.builds import wrong_build
 from distdeconv.genome.index import Contig, CpGIndex, contig_key
 from distdeconv.regions import UNKNOWN, number_ranges, region_text_columns, regions_of, starts_regions
-from distdeconv.tables import Table, column_key, read_table
+from distdeconv.tables import MISSING, Table, column_key, read_table
 
 _LABELS = {"chr", "chrom", "chromosome", "contig", "start", "end", "stop", "startcpg", "endcpg", "cpg"}
 _LABELS |= {"chromstart", "chromend", "target", "name", "direction", "score"}
@@ -37,8 +37,15 @@ def read_wide_table(path: UPath) -> Table:
 
 
 def value_columns(table: Table) -> list[int]:
-    """The named columns that are not coordinates or labels."""
-    return [at for at, name in enumerate(table.header) if column_key(name) not in _LABELS]
+    """The named columns that are not coordinates, labels or remarks."""
+    named = [at for at, name in enumerate(table.header) if column_key(name) not in _LABELS]
+    return [at for at in named if table.cells[at].dtype.kind in "iuf" or not _is_remark(table, at)]
+
+
+def _is_remark(table: Table, column: int) -> bool:
+    """Words and no number. A column of numbers with a stray word is a fault, and is reported later."""
+    typed = pd.Series(table.text(column), dtype=str)
+    return not (typed.str.fullmatch(r"[-+\d.,eE\s]*\d").any() or typed.isin(MISSING).all())
 
 
 def second_block(table: Table) -> int | None:

@@ -202,6 +202,14 @@ def test_least_squares_on_count_tables_equal_a_general_optimiser(tmp_path, scale
         np.testing.assert_allclose(result["proportion"].sel(model=model)[0], best / best.sum(), atol=1e-5)
 
 
+def test_a_table_may_have_remarks_and_its_rows_in_any_order(tmp_path):
+    atlas = count_table(tmp_path / "atlas.tsv", "AB", np.array([[1, 9, 3], [8, 2, 4]]), 10)
+    saved = pd.read_csv(atlas, sep="\t")[::-1].assign(Remarks=["checked 2x", "", "odd"])
+    saved.to_csv(tmp_path / "saved.csv", sep=";", index=False)
+    result = distdeconv.deconvolve(tmp_path / "saved.csv", atlas, model="nnls")
+    np.testing.assert_allclose(result["proportion"], np.eye(2), atol=1e-12)
+
+
 def test_an_unsupported_model_is_refused_with_those_that_work(tmp_path):
     table = count_table(tmp_path / "table.tsv", "AB", np.array([[1, 9], [8, 2]]), 10)
     with pytest.raises(

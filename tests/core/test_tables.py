@@ -79,6 +79,12 @@ def test_a_bad_coordinate_names_its_line(tmp_path):
         read_regions(tmp_path / "regions.bed")
 
 
+def test_a_misspelt_header_is_not_taken_for_a_title(tmp_path):
+    (tmp_path / "regions.tsv").write_text("chrr\tstart\tend\nchr1\t1\t9\n")
+    with pytest.raises(InputError, match="no column 'chr'. Is 'chrr' misspelt"):
+        read_regions(tmp_path / "regions.tsv")
+
+
 def test_formulas_stay_text_and_read_back_as_typed(tmp_path):
     write_table(pd.DataFrame({"sample": ["=1+1", "-x"], "path": ["a", "b"]}), locate(tmp_path / "sheet.csv"))
     assert (tmp_path / "sheet.csv").read_text() == "sample,path\n'=1+1,a\n'-x,b\n"
