@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from distdeconv.errors import InputError
-from distdeconv.models.goodness import FitCheck, Regression, Verdict
+from distdeconv.models.goodness import FitCheck, Verdict
 from distdeconv.models.observed import Observed
+from distdeconv.models.regression import Regression
 from distdeconv.models.solver import Solution, solve
 from distdeconv.models.uncertainty import Profile, summarise
 from distdeconv.options.models import ModelOptions

@@ -7,14 +7,14 @@ is noise at any one marker and plain over many; without it, one type's reads wou
 import numpy as np
 from scipy.sparse import csr_array
 
-from distdeconv.models.goodness import FitCheck
+from distdeconv.models.marks import Marks
 
 
-def restore_kinship(weights: np.ndarray, counts: np.ndarray, check: FitCheck) -> np.ndarray:
+def restore_kinship(weights: np.ndarray, counts: np.ndarray, marks: Marks) -> np.ndarray:
     """`weights` and the expected reads behind them, `counts`, are (marker, state, cell_type)."""
-    rows, n_types = np.flatnonzero(check.telling), weights.shape[2]
-    shrunk, seen, marked = weights[rows], counts[rows], check.marked[rows]
-    toward = shrunk[np.arange(len(rows)), :, marked] - (shrunk @ check.ordinary[rows, :, None])[..., 0]
+    rows, n_types = np.flatnonzero(marks.telling), weights.shape[2]
+    shrunk, seen, marked = weights[rows], counts[rows], marks.furthest[rows]
+    toward = shrunk[np.arange(len(rows)), :, marked] - (shrunk @ marks.ordinary[rows, :, None])[..., 0]
     reads = seen.sum(axis=1)
     taken = np.einsum("mk,mkt->mt", toward, seen - reads[:, None] * shrunk)
     by_marked = csr_array((np.ones(len(rows)), (marked, np.arange(len(rows)))), (n_types, len(rows)))

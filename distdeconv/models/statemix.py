@@ -28,13 +28,14 @@ class Statemix(ReadModel):
 
     def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
         super().__init__(atlas, options)
+        self.marks = self.check.marks
         self.usable_markers = atlas["state_reads"].values.any(axis=0)
         self.n_types, has_own = atlas.sizes["cell_type"], atlas["profile_prior"].values > 0
         weights, counts = (
             atlas[name].values.transpose(1, 2, 0) for name in ("state_weights", "state_counts")
         )
-        weights = restore_kinship(weights, counts, self.check)
-        sides = np.stack([self.check.ordinary, self.check.outstanding], axis=2)
+        weights = restore_kinship(weights, counts, self.marks)
+        sides = np.stack([self.marks.ordinary, self.marks.outstanding], axis=2)
         shared = Bank(
             np.ascontiguousarray(atlas["theta"].values.T),
             np.zeros(len(has_own), np.int64),
@@ -43,7 +44,7 @@ class Statemix(ReadModel):
         )
         self.banks = [shared, self._own_profiles(atlas, has_own, sides)] if has_own.any() else [shared]
         # Where all types are alike, their small differences say more of the laboratory than of the cells.
-        self.informative = self.check.telling | has_own | (_pattern_gap(shared, self.n_cpgs) > _LEAST_GAP)
+        self.informative = self.marks.telling | has_own | (_pattern_gap(shared, self.n_cpgs) > _LEAST_GAP)
 
     def _own_profiles(self, atlas: xr.Dataset, has_own: np.ndarray, sides: np.ndarray) -> Bank:
         """Here each cell type is a state of its own, as in CelFiE-ISH."""
@@ -73,7 +74,7 @@ class Statemix(ReadModel):
         else:
             rough = solve(rows.matrix, rows.weights, max_iterations=3).proportions
             # Where no type stands out, the rarer states are too poorly known to measure errors against.
-            telling = units.pieces.take(self.check.telling[units.pieces.marker])
+            telling = units.pieces.take(self.marks.telling[units.pieces.marker])
             errors = fit_errors(self.banks, telling, np.append(rough, [0, 0]))
             rows, sides = self._rows(units, errors)
             estimate = self._fit(rows, sides, self.solve(rows, rough), survey)
@@ -83,27 +84,18 @@ class Statemix(ReadModel):
         return estimate
 
     def _fit(self, rows: Likelihood, sides: np.ndarray, solution: Solution, survey: Survey) -> Estimate:
-        is_telling = self.check.telling[rows.marker]
         # Reads at one marker share the donor's traits, so that many are worth less than their number.
         reads = np.bincount(rows.marker, rows.weights, len(self.n_cpgs))
-        worth = self.check.telling / (
-            1 + _SHARED_NOISE * reads * self.check.levels.shared_noise(solution.proportions)
-        )
-        if not is_telling.any():
+        shared = _SHARED_NOISE * self.check.levels.shared_noise(solution.proportions)
+        weights = rows.weights * (self.marks.telling / (1 + reads * shared))[rows.marker]
+        if not weights.any():
             return self._complete(rows, solution).judged(Verdict())
         start = solution.proportions + 1e-4
-        missing = fit_missing_type(
-            rows.matrix,
-            sides,
-            rows.weights * worth[rows.marker],
-            rows.marker,
-            self.check.n_marked,
-            start,
-        )
+        missing = fit_missing_type(rows.matrix, sides, weights, rows.marker, self.marks.n_marked, start)
         verdict = self.check.decide(survey._replace(shares=missing.shares, evidence=missing.evidence))
         if not verdict.cause:
             return self._complete(rows, solution).judged(verdict)
-        rows = rows._replace(matrix=np.column_stack([rows.matrix, missing.likelihoods])).take(is_telling)
+        rows = rows._replace(matrix=np.column_stack([rows.matrix, missing.likelihoods])).take(weights > 0)
         return self._without_missing(rows, verdict.unexplained).judged(verdict)
 
     def _complete(self, rows: Likelihood, solution: Solution) -> Estimate:
@@ -125,15 +117,14 @@ class Statemix(ReadModel):
     def _without_missing(self, rows: Likelihood, unexplained: float) -> Estimate:
         """The missing type is the last of `rows`. The proportions sum to less than 1."""
         rest = max(1 - unexplained, 1e-6)
-        solution = self.solve(
-            rows._replace(matrix=rest * rows.matrix[:, :-1] + unexplained * rows.matrix[:, -1:])
-        )
+        mixed = rest * rows.matrix[:, :-1] + unexplained * rows.matrix[:, -1:]
+        solution = self.solve(rows._replace(matrix=mixed))
         shares = rest * solution.proportions
         estimate = self.described(rows, solution._replace(proportions=np.append(shares, 1 - rest)))
         doubt = summarise(self.profile(rows, estimate.proportions))
         estimate.more |= {name: values[:-1] for name, values in doubt.items()}
         # Cells that the atlas lacks may be part of a bulk tissue, so such a type gets its part of them.
-        growth = np.where(self.check.is_bulk, 1 / max(rest, 1 - _MOST_ABSORBED), 1)
+        growth = np.where(self.marks.is_bulk, 1 / max(rest, 1 - _MOST_ABSORBED), 1)
         estimate.proportions = shares * growth
         estimate.widen(estimate.proportions, np.clip(estimate.more["ci_high"] * growth, shares * growth, 1))
         return estimate

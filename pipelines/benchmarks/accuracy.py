@@ -122,7 +122,7 @@ def flags(estimates: Sequence[Estimate]) -> list[str]:
     ]
 
 
-def n_state(seed: int, samples: int = 30) -> None:
+def n_state(seed: int, samples: int = 20) -> None:
     rows = []
     for read_length in (1, 3, 5, 10):
         study = Study(design="n-state", seed=seed, read_length=read_length)
@@ -161,7 +161,7 @@ class Simulation:
         }
 
 
-def donors(simulation: Simulation, samples: int = 30) -> None:
+def donors(simulation: Simulation, samples: int = 20) -> None:
     old, new = simulation.atlas("uxm"), simulation.atlas("info")
     published, same_markers, default = (
         model_of("celfie-ish", old),
@@ -201,7 +201,7 @@ def donors(simulation: Simulation, samples: int = 30) -> None:
     print_table(["Mixtures", *CALIBRATION], calibrations)
 
 
-def spike_in(simulation: Simulation, nulls: int = 60, samples: int = 20) -> None:
+def spike_in(simulation: Simulation, nulls: int = 60, samples: int = 15) -> None:
     """The last 12 types are absent from plasma-like mixtures, but for 4 that are spiked in."""
     old, new, rare = simulation.atlas("uxm"), simulation.atlas("info"), np.arange(19, 31)
     published, default = model_of("celfie-ish", old), model_of("statemix", new)

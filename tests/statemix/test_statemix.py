@@ -80,7 +80,7 @@ def test_a_faint_likeness_survives_shrinking():
         end_to_end(240, 5), {str(at): [two_state_reads(rng, row, 5, 40)] for at, row in enumerate(shares)}
     )
     weights, counts = (atlas[name].values.transpose(1, 2, 0) for name in ("state_weights", "state_counts"))
-    restored = restore_kinship(weights, counts, model_of("statemix", atlas).check)
+    restored = restore_kinship(weights, counts, model_of("statemix", atlas).marks)
     shrunk, kept = (each[target == 0, 1, 1].mean() for each in (weights, restored))
     assert shrunk + 0.005 < kept == pytest.approx(0.07, abs=0.015)
 
