@@ -1,7 +1,8 @@
 """The joint models beside CelFiE and CelFEER, and on a large simulated cohort.
 
 python pipelines/benchmarks/joint_models.py peers DATA    needs `celfie` and `celfeer` on PATH
-python pipelines/benchmarks/joint_models.py cohort
+python pipelines/benchmarks/joint_models.py cohort        1,000 samples to convergence, on two workers
+python pipelines/benchmarks/joint_models.py scaling       the time of a step, by the number of samples
 """
 
 import argparse
@@ -77,7 +78,10 @@ def large_cohort() -> None:
         ["CPU s, all processes", "largest worker MB", "client MB", "steps", "converged", "RMSE"],
         [[cost.cpu + cpu.sum(), peak.max(), cost.peak_mb, *fit]],
     )
-    model, rows = simulated(0, TIMED_STEPS)[0], []
+
+
+def scaling() -> None:
+    (model, summaries, _), rows = simulated(1000, TIMED_STEPS), []
     for n_samples in (100, 250, 500, 1000):
         cost, _ = measure_call(lambda n=n_samples: model.fit_cohort(summaries[:n]))
         rows.append(
@@ -91,8 +95,11 @@ if __name__ == "__main__":
     parts = parser.add_subparsers(dest="part", required=True)
     parts.add_parser("peers").add_argument("data", type=Path, help="folder with celfie/ and celfeer/")
     parts.add_parser("cohort")
+    parts.add_parser("scaling")
     arguments = parser.parse_args()
     if arguments.part == "peers":
         beside_peers(arguments.data.resolve())
-    else:
+    elif arguments.part == "cohort":
         large_cohort()
+    else:
+        scaling()
