@@ -99,15 +99,28 @@ def _regrouped(atlas: xr.Dataset, new_names: dict[str, str]) -> xr.Dataset:
             arrays[str(name)] = np.tensordot(members, values, 1)
     if "n_donors" in atlas:  # merged types may share donors
         arrays["n_donors"] = (members * atlas["n_donors"].values).max(axis=1)
+    if "donor_variation" in atlas:
+        arrays["donor_variation"] = np.maximum(atlas["donor_variation"], _variation_within(atlas, members))
     targets = [_new_target(target, old_names, new_names) for target in atlas["target"].values.tolist()]
     arrays["target"] = [target or "" for target in targets]
     regrouped = xr.merge(
-        [atlas.drop_dims("cell_type").drop_vars("target"), ATLAS.dataset(arrays)], compat="override"
+        [atlas.drop_dims("cell_type").drop_vars(list(arrays), errors="ignore"), ATLAS.dataset(arrays)],
+        compat="override",
     )
     kept = np.flatnonzero([target is not None for target in targets])
     if not len(kept):
         raise InputError(f"{atlas_name(atlas)} has no markers for the cell types that stay.")
     return take_markers(regrouped, kept)
+
+
+def _variation_within(atlas: xr.Dataset, members: np.ndarray) -> np.ndarray:
+    """A sample may hold a merged type's members in any ratio, so they differ as donors do."""
+    variation = np.zeros(atlas.sizes["marker"])
+    for group in members[members.sum(axis=1) > 1]:
+        weights = atlas["state_weights"].values[group > 0]
+        between, within = weights.var(axis=0).sum(axis=1), (weights * (1 - weights)).mean(axis=0).sum(axis=1)
+        variation = np.maximum(variation, np.minimum(between / (within + 1e-9), 1))
+    return variation
 
 
 def _new_target(target: str, old_names: list[str], new_names: dict[str, str]) -> str | None:

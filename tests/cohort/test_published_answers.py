@@ -1,8 +1,11 @@
 """Our fixed-atlas models against the answers of the published programs, through their own file layouts."""
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import nnls
 
 import distdeconv
 
@@ -77,18 +80,64 @@ def test_celfie_ish_on_real_epireads(data):
     assert_meets(result, pd.read_csv(folder / "expected_celfie_ish.tsv", sep="\t"), 1e-4)
 
 
-def test_epistate_and_uxm_tables_recover_the_real_mixture(data):
+@pytest.fixture(scope="module")
+def loyfer(data):
+    """Our answers from the published tables, and a plain decoding: each marker's CpGs and reads."""
     folder = data / "loyfer"
+    tables = [folder / name for name in ("U_atlas.txt", "thetas.txt", "lambdas.txt")]
     result = distdeconv.deconvolve(
-        folder / "mixture.epiread.gz",
-        [folder / name for name in ("thetas.txt", "U_atlas.txt", "lambdas.txt")],
-        genome=folder / "cpg.bed.gz",
-        model=["epistate", "uxm"],
+        folder / "mixture.epiread.gz", tables, genome=folder / "cpg.bed.gz", model=["epistate", "uxm"]
     )
-    truth = pd.read_csv(folder / "truth.tsv", sep="\t", index_col=0)["proportion"]
-    assert result["converged"].all()
-    for estimate in result["proportion"].sel(cell_type=list(truth.index)).isel(sample=0):
-        assert np.corrcoef(estimate, truth)[0, 1] > 0.8
+    known = dict(list(pd.read_csv(folder / "cpg.bed.gz", sep="\t", header=None).groupby(0)[1]))
+    sizes, places, reads = {}, defaultdict(list), defaultdict(list)
+    for contig, start, end in set(read_by_marker(tables[0]).index):
+        inside = known[contig].values[slice(*known[contig].searchsorted([start, end]))]
+        sizes[contig, start, end] = len(inside)
+        for at, position in enumerate(inside):
+            places[contig, str(position)].append(((contig, start, end), at))
+    mixture = pd.read_csv(folder / "mixture.epiread.gz", sep="\t", header=None)
+    for contig, positions, pattern in mixture[[0, 6, 7]].values:
+        calls = defaultdict(dict)
+        for position, symbol in zip(positions.split(","), pattern, strict=True):
+            for marker, at in places[contig, position] if symbol in "CT" else ():
+                calls[marker][at] = symbol == "C"
+        for marker, read in calls.items():
+            reads[marker].append(read)
+    return result["proportion"].isel(sample=0), sizes, reads
+
+
+def read_by_marker(path, header=0):
+    return pd.read_csv(path, sep="\t", header=header, index_col=[0, 1, 2]).iloc[:, 3:]
+
+
+def test_uxm_on_real_epireads_equals_a_plain_regression(data, loyfer):
+    ours, _, reads = loyfer
+    table = read_by_marker(data / "loyfer/U_atlas.txt").dropna()
+    levels = [
+        [np.mean(list(read.values())) for read in reads[marker] if len(read) >= 4] for marker in table.index
+    ]
+    totals, unmethylated = np.array([(len(each), sum(level <= 0.25 for level in each)) for each in levels]).T
+    shares = nnls(table.to_numpy() * totals[:, None], unmethylated)[0]
+    np.testing.assert_allclose(ours.sel(model="uxm"), shares / shares.sum(), atol=1e-8)
+
+
+def test_epistate_on_real_epireads_is_the_optimum_of_its_equations(data, loyfer):
+    ours, sizes, reads = loyfer
+    lambdas, thetas = (
+        read_by_marker(data / "loyfer/lambdas.txt"),
+        read_by_marker(data / "loyfer/thetas.txt", None),
+    )
+    filled = lambdas.where(lambdas.notna(), lambdas.median(axis=1), axis=0)
+    high_share, rows = dict(zip(filled.index, filled.to_numpy(), strict=True)), []
+    for marker, lists in zip(thetas.index, thetas.values, strict=True):
+        theta = np.clip(np.array([text.strip("[]").split(",") for text in lists], float), 1e-10, 1 - 1e-10)
+        for read in reads[marker] if theta.shape[1] == sizes.get(marker) else ():
+            at_calls = np.nan_to_num(theta[:, list(read)], nan=0.5)
+            high, low = np.where(list(read.values()), at_calls, 1 - at_calls).prod(axis=1)
+            rows.append(low + high_share[marker] * (high - low))
+    matrix = np.array(rows)
+    gradient = (matrix / (matrix @ ours.sel(model="epistate").values)[:, None]).mean(axis=0)
+    assert gradient.max() == pytest.approx(1, abs=1e-6)
 
 
 @pytest.mark.parametrize("cell_type", ["typeA", "typeD", "typeF"])

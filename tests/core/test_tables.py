@@ -81,7 +81,7 @@ def test_a_bad_coordinate_names_its_line(tmp_path):
 
 def test_a_misspelt_header_is_not_taken_for_a_title(tmp_path):
     (tmp_path / "regions.tsv").write_text("chrr\tstart\tend\nchr1\t1\t9\n")
-    with pytest.raises(InputError, match="no column 'chr'. Is 'chrr' misspelt"):
+    with pytest.raises(InputError, match=r"no column 'chr'\. Is 'chrr' misspelt"):
         read_regions(tmp_path / "regions.tsv")
 
 
