@@ -20,7 +20,8 @@ def restore_kinship(weights: np.ndarray, counts: np.ndarray, marks: Marks) -> np
     by_marked = csr_array((np.ones(len(rows)), (marked, np.arange(len(rows)))), (n_types, len(rows)))
     total, noise = by_marked @ taken, by_marked @ taken**2
     lean = total / (by_marked @ (reads * (toward**2).sum(axis=1, keepdims=True)) + 1e-9)
-    lean *= np.maximum(1 - noise / (total**2 + 1e-300), 0)
+    # Markers are chosen where the other types happen to look clean, so a lean away from the mark is chance.
+    lean *= (total > 0) * np.maximum(1 - noise / (total**2 + 1e-300), 0)
     moved = np.maximum(shrunk + toward[:, :, None] * lean[marked, None], shrunk / 4)
     restored = weights.copy()
     restored[rows] = moved / moved.sum(axis=1, keepdims=True)

@@ -11,6 +11,7 @@ from distdeconv.fragments import METHYLATED, UNOBSERVED
 
 _ERROR_SPREAD = 0.02  # of the prior on each rate
 _ERROR_RANGE = (-0.1, 0.25)
+_LEAST_EVIDENCE = 2.5  # standard errors
 _FEWEST_CALLS = 3
 _MOST_CALLS = 30  # of a piece are used for the rates, so that nothing underflows
 
@@ -54,14 +55,17 @@ def fit_errors(banks: Sequence[Bank], pieces: MarkerReads, proportions: np.ndarr
         for bank in mixed:
             _score(*rows, *bank, errors, scores)
         residuals = scores[:, :2].T * pieces.count
-        slope, noise = residuals @ scores[:, 2:], residuals @ scores[:, :2] + np.eye(2)
-        gain = np.linalg.solve(noise, slope).T
+        slope = residuals @ scores[:, 2:]
+        by_marker = np.array([np.bincount(pieces.marker, each) for each in residuals])
+        gain = np.linalg.solve(by_marker @ by_marker.T + np.eye(2), slope).T
         precision = gain @ slope + np.eye(2) / _ERROR_SPREAD**2
         step = np.linalg.solve(precision, gain @ residuals.sum(axis=1) - errors / _ERROR_SPREAD**2)
         errors = np.clip(errors + step, *_ERROR_RANGE)
         if step @ precision @ step < 2:
             break
-    return errors
+    # A rate that noise could explain would only pass that noise on to the proportions.
+    doubt = _LEAST_EVIDENCE**2 * np.diag(np.linalg.inv(precision))
+    return np.asarray(errors * np.maximum(1 - doubt / (errors**2 + 1e-300), 0))
 
 
 @inline
