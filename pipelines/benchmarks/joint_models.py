@@ -68,7 +68,9 @@ def usage() -> tuple[float, float]:
 
 def large_cohort() -> None:
     # Started first, since a worker's peak memory begins at its parent's.
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as client:
         model, summaries, truth = simulated(1000, None)
         cost, (estimates, _) = measure_call(lambda: model.fit_cohort(summaries))
         cpu, peak = np.array(list(client.run(usage).values())).T

@@ -78,7 +78,7 @@ def test_blocks_and_workers_do_not_change_a_seeds_answer(monkeypatch):
     monkeypatch.setattr(joint_counts, "FEWEST_BLOCK_SAMPLES", 5)
     in_blocks = on(1)
     np.testing.assert_allclose(in_blocks, whole, atol=1e-6)
-    with Client(n_workers=2, processes=False, dashboard_address=None):
+    with Client(n_workers=2, processes=False, dashboard_address="127.0.0.1:0"):
         np.testing.assert_array_equal(on(None), in_blocks)
 
 
