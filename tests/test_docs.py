@@ -6,11 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import distdeconv
+from distdeconv.atlases.schema import ATLAS
+from distdeconv.cohort.schema import RESULT
+from distdeconv.reference.schema import REFERENCE
 
 ROOT = Path(__file__).parent.parent
+SCHEMAS = (REFERENCE, ATLAS, RESULT)
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in sorted((ROOT / "docs").rglob("*.md")) if BLOCK.search(page.read_text())]
 
@@ -34,3 +39,17 @@ def test_examples_run(page, demo, tmp_path, monkeypatch):
         else:
             done = subprocess.run(["bash", "-euo", "pipefail", "-c", code], capture_output=True, text=True)
             assert done.returncode == 0, code + done.stderr
+
+
+def variable_table(schema):
+    rows = (
+        f"| `{name}` | {', '.join(each.dims)} | {'string' if each.dtype is object else np.dtype(each.dtype)} "
+        f"| {each.meaning} |\n"
+        for name, each in schema.variables.items()
+    )
+    return "| Variable | Dimensions | Type | Meaning |\n|---|---|---|---|\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schema.kind)
+def test_the_manual_lists_every_stored_variable(schema):
+    assert variable_table(schema) in (ROOT / "docs/stores.md").read_text(), variable_table(schema)
