@@ -3,6 +3,7 @@
 import inspect
 import logging
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -32,7 +33,9 @@ def launch(cluster: ClusterOptions) -> Iterator[None]:
         if cluster.kind in ("threads", "address"):
             stack.enter_context(connect(ComputeOptions(workers=cluster.workers, scheduler=cluster.address)))
         else:
-            stack.enter_context(dask.config.set(_LESS_MONITORING))
+            import distributed  # noqa: F401  (or leaving the next block would take its defaults away)
+
+            stack.enter_context(dask.config.set(_LESS_MONITORING | _present_scheduler()))
             try:
                 started = stack.enter_context(_STARTERS[cluster.kind](cluster))
                 stack.enter_context(started.get_client())
@@ -45,16 +48,25 @@ def launch(cluster: ClusterOptions) -> Iterator[None]:
         yield
 
 
-def join(address: str) -> Any:
-    """A Client of a running scheduler."""
+@contextmanager
+def join(address: str) -> Iterator[None]:
+    """Stages that run inside use the running scheduler at `address`."""
     from distributed import Client
 
     if shown(address) != address:
         raise UsageError(f"{shown(address)}: a scheduler's address takes no password or query.")
-    try:
-        return Client(address)
-    except (OSError, ValueError, TypeError):
-        raise UsageError(f"no Dask scheduler answers at {address}. Check the address.") from None
+    with dask.config.set(_present_scheduler()):
+        try:
+            client = Client(address)
+        except (OSError, ValueError, TypeError):
+            raise UsageError(f"no Dask scheduler answers at {address}. Check the address.") from None
+        with client:
+            yield
+
+
+def _present_scheduler() -> dict[str, Any]:
+    """A Client that fails, or loses its scheduler, stays Dask's default unless this is put back."""
+    return {"scheduler": dask.config.get("scheduler", None)}
 
 
 def _scale(started: Any, cluster: ClusterOptions) -> None:
@@ -81,11 +93,14 @@ def _processes(cluster: ClusterOptions) -> Any:
 
 
 def _slurm(cluster: ClusterOptions) -> Any:
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         from dask_jobqueue import SLURMCluster
         from dask_jobqueue.core import Job, JobQueueCluster
     except ImportError:
         raise missing_extra('[cluster] kind = "slurm"', "slurm") from None
+    if signal.getsignal(signal.SIGINT) is not on_interrupt:  # the import makes Ctrl-C exit with status 0
+        signal.signal(signal.SIGINT, on_interrupt)
     _check_names(cluster.options, JobQueueCluster, SLURMCluster.job_cls, Job)
     if not shutil.which("sbatch"):
         raise UsageError(
@@ -111,12 +126,18 @@ def _slurm(cluster: ClusterOptions) -> Any:
     return started
 
 
-def _gateway(cluster: ClusterOptions) -> Any:
+@contextmanager
+def _gateway(cluster: ClusterOptions) -> Iterator[Any]:
     try:
         from dask_gateway import GatewayCluster
     except ImportError:
         raise missing_extra('[cluster] kind = "gateway"', "gateway") from None
-    return GatewayCluster(cluster.address, cluster.proxy_address, auth=cluster.auth, **cluster.options)
+    started = GatewayCluster(cluster.address, cluster.proxy_address, auth=cluster.auth, **cluster.options)
+    try:
+        yield started
+    finally:
+        started.close()
+        started.gateway.close = lambda: None  # its finaliser closes it again, and would print a traceback
 
 
 def _check_names(options: dict[str, Any], *takers: Callable[..., Any]) -> None:
@@ -125,4 +146,8 @@ def _check_names(options: dict[str, Any], *takers: Callable[..., Any]) -> None:
         raise UsageError(f"[cluster.options]: unknown option '{name}'.{suggest(name, known)}")
 
 
-_STARTERS = {"processes": _processes, "slurm": _slurm, "gateway": _gateway}
+_STARTERS: dict[str, Callable[[ClusterOptions], Any]] = {
+    "processes": _processes,
+    "slurm": _slurm,
+    "gateway": _gateway,
+}

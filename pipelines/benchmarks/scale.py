@@ -83,12 +83,10 @@ def repeated(sheet: Path, n_samples: int, folder: Path) -> pd.DataFrame:
 
 def usage(is_client: bool = False) -> tuple[float, float, float]:
     """Of this process: CPU, the part of it in Dask's own threads, and the peak MB since the last call."""
-    ours = ("Dask-Default-Threads", "zarr_", "asyncio_", "fsspecIO")
-    threads = {
-        each.native_id
-        for each in threading.enumerate()
-        if not each.name.startswith(ours) and not (is_client and each is threading.main_thread())
-    }
+    names = ("IO loop", "Profile", "Dask-Offload", "Dask-Callback", "AsyncProcess", "WorkerProcess")
+    threads = {each.native_id for each in threading.enumerate() if each.name.startswith(names)}
+    if not is_client:
+        threads.add(threading.get_native_id())  # a worker's event loop
     dask = sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in threads)
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     Path("/proc/self/clear_refs").write_text("5")

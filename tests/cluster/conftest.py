@@ -66,7 +66,7 @@ def client(forks):
     from distributed import Client
 
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
-    with Client(n_workers=2, **options) as client:
+    with dask.config.set(scheduler=None), Client(n_workers=2, **options) as client:
         yield client
 
 

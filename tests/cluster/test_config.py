@@ -1,5 +1,6 @@
 import runpy
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -88,8 +89,10 @@ def test_partial_pipelines_run(inputs, clean, tmp_path):
 )
 def test_a_mistake_is_named_before_any_work(tmp_path, cli, text, message):
     (tmp_path / "job.toml").write_text(text)
+    on_interrupt = signal.getsignal(signal.SIGINT)
     error = cli("run", tmp_path / "job.toml", status=2).err
     assert message in error and "hunter2" not in error
+    assert signal.getsignal(signal.SIGINT) is on_interrupt
     assert [path.name for path in tmp_path.iterdir()] == ["job.toml"]
 
 

@@ -90,7 +90,7 @@ def test_workers_that_are_killed_at_random_moments(inputs, clean, client, tmp_pa
 
     def kill_at_times(self):
         advance(self)
-        if self.name in STAGES.values() and kills[self.name] < KILLS_PER_STAGE and rng.random() < 0.5:
+        if self.name in STAGES.values() and kills[self.name] < KILLS_PER_STAGE and rng.random() < 0.8:
             nanny = rng.choice(list(client.cluster.workers.values()))
             has_started = nanny.process and nanny.process.running.is_set()  # else its nanny would give up
             if has_started and nanny.worker_address in client.nthreads() and nanny.pid not in killed:

@@ -1,5 +1,6 @@
 """A real Dask Gateway server on loopback."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -39,8 +40,8 @@ def test_a_config_runs_on_a_gateway(inputs, clean, gateway, tmp_path):
 
     distdeconv.run(config(inputs, tmp_path, cluster={"kind": "gateway", "address": gateway, "workers": 1}))
     assert_same_outputs(tmp_path, clean)
-    with Gateway(gateway) as server:
-        assert server.list_clusters() == []
+    assert Gateway(gateway).list_clusters() == []
+    gc.collect()  # pytest reports what finalisers raise
 
 
 def test_the_notebook_gives_the_local_answer(inputs, clean, gateway, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -18,7 +19,7 @@ from distdeconv.cluster import tasks, workers
 from distdeconv.cluster.jobs import hold, map_tasks
 from distdeconv.cohort import analysis
 from distdeconv.paths import locate
-from tests.cluster.common import assert_same_outputs, config, upload
+from tests.cluster.common import assert_same_outputs, config, free_port, upload
 
 
 def test_a_config_starts_adaptive_processes_that_give_the_local_answer(
@@ -145,3 +146,11 @@ def test_a_cluster_without_workers_says_so_and_goes_on_when_one_comes(client, mo
     monkeypatch.setattr(workers.log, "warning", warning)
     assert map_tasks("count", abs, [-1, -2]) == [1, 2]
     assert said[0] == "count: the cluster has no workers; 2 tasks are waiting."
+
+
+def test_a_scheduler_that_does_not_answer_is_one_line_and_leaves_dask_as_it_was(clean):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with dask.config.set({"distributed.comm.timeouts.connect": "200ms"}):
+        with pytest.raises(distdeconv.UsageError, match=f"no Dask scheduler answers at {address}"):
+            distdeconv.atlas(clean / "reference.zarr", clean / "markers.tsv", scheduler=address)
+        assert distdeconv.open_store(clean / "reference.zarr")["depth"].sum().compute() > 0
