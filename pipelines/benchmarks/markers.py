@@ -124,11 +124,12 @@ def recovery(folder: Path, seed: int) -> None:
             found = distdeconv.markers(store, method=method)
             pairs = planted.reset_index().merge(found.reset_index(), "cross", suffixes=("", "_found"))
             pairs = pairs.query("startCpG < endCpG_found and startCpG_found < endCpG")
-            pairs = pairs[[row.target_found in row.target.split(",") for row in pairs.itertuples()]]
-            recall = planted.index[wanted].isin(pairs["index"]).mean()
-            precision = found.index.isin(pairs["index_found"]).mean()
-            rows.append([cell_types, donors, depth, method, len(found), recall, precision])
-    print_table(["Types", "Donors", "Depth", "Method", "Found", "Recall", "Precision"], rows)
+            own, shared = pairs.query("target == target_found"), pairs[pairs["target"].str.contains(",")]
+            recall = planted.index[wanted].isin(own["index"]).mean()
+            as_own, as_shared = (found.index.isin(each["index_found"]) for each in (own, shared))
+            precision = (as_own | as_shared).mean()
+            rows.append([cell_types, donors, depth, method, len(found), recall, precision, as_shared.mean()])
+    print_table(["Types", "Donors", "Depth", "Method", "Found", "Recall", "Planted", "For a group"], rows)
 
 
 def accuracy(folder: Path, seed: int) -> None:
