@@ -123,8 +123,8 @@ def _expect(data: Groups, fit: Mixture, marker: int, table: np.ndarray, scored: 
     """Fills the expected counts, and returns the log-likelihood if `scored`: that doubles the cost."""
     calls, reads, weights, total = fit.calls, fit.reads, fit.weights, 0.0
     for state in range(N_STATES):
-        for site in range(data.offsets[marker], data.offsets[marker + 1]):
-            calls[site, 0, state] = calls[site, 1, state] = 0.0
+        for cpg in range(data.offsets[marker], data.offsets[marker + 1]):
+            calls[cpg, 0, state] = calls[cpg, 1, state] = 0.0
         for each in range(reads.shape[1]):
             reads[marker, each, state] = 0.0
     for pattern in range(data.bounds[marker], data.bounds[marker + 1]):

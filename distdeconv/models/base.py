@@ -112,7 +112,7 @@ class LikelihoodModel(Model):
         return Estimate(
             solution.proportions,
             rows.weights.sum(),
-            np.count_nonzero(np.bincount(rows.marker)),
+            int(np.count_nonzero(np.bincount(rows.marker))),
             solution.converged,
             more={"iterations": solution.iterations, "log_likelihood": log_likelihood},
         )

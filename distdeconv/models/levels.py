@@ -34,7 +34,7 @@ class Levels:
         self.is_hyper = np.zeros(len(self.n_cpgs), bool)
         if "direction" in atlas.variables:
             self.is_hyper = atlas["direction"].values == "M"
-        values, reads = atlas[self.source].values, np.inf
+        values, reads = atlas[self.source].values, np.array(np.inf)
         if self.source == "marker_meth":
             depth = atlas["marker_depth"].values
             values, reads = share(values, depth), depth / _CALLS_PER_READ

@@ -29,7 +29,7 @@ class Statemix(ReadModel):
     def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
         super().__init__(atlas, options)
         self.marks = self.check.marks
-        self.usable_markers = atlas["state_reads"].values.any(axis=0)
+        self.usable_markers = atlas["state_reads"].values.sum(axis=0) > 0
         self.n_types, has_own = atlas.sizes["cell_type"], atlas["profile_prior"].values > 0
         weights, counts = (
             atlas[name].values.transpose(1, 2, 0) for name in ("state_weights", "state_counts")
@@ -79,7 +79,7 @@ class Statemix(ReadModel):
             rows, sides = self._rows(units, errors)
             estimate = self._fit(rows, sides, self.solve(rows, rough), survey)
         estimate.reads_used = float(reads.count[self.units(reads, merge=False).heads].sum())
-        estimate.markers_covered = np.count_nonzero(np.bincount(reads.marker))
+        estimate.markers_covered = int(np.count_nonzero(np.bincount(reads.marker)))
         estimate.more["call_error"] = errors.sum()
         return estimate
 

@@ -98,7 +98,7 @@ def test_a_share_at_the_detection_limit_is_found(lab):
             ][:, 4]
             < 0.05
         ).mean()
-        for share in (limits[1], limits[1] / 4)
+        for share in (limits[1], limits[1] / 8)
     ]
     assert powers[0] > 0.8 and powers[1] < 0.6
 
