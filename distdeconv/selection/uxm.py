@@ -33,10 +33,12 @@ def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.Data
         return (samples @ values) / np.where(is_enough & (known > 0), known, np.nan)
 
     known_as_numbers = is_known.astype(np.float32)
-    found: dict[bool, list[pd.DataFrame]] = {True: [], False: []}
+    rivals: list[pd.DataFrame] = []  # types and groups: a region goes to the one with the widest gap
+    pairs: list[pd.DataFrame] = []
     for at, contrast in enumerate(search.contrasts):
         inside, outside = contrast.target[types], contrast.others[types]
         target, other = mean_of(inside), mean_of(outside)
+        found = rivals if (inside | outside).all() else pairs
         signs = {"hypo": [1], "hyper": [-1], "both": [1] if contrast.is_mirrored else [1, -1]}
         for sign in signs[settings.direction]:
             passing = np.flatnonzero(rounded(sign * (other - target)) >= max(settings.min_difference, 1e-9))
@@ -44,10 +46,8 @@ def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.Data
             gap = quantile(signed[outside], _OTHER_QUANTILE) - quantile(signed[inside], _TARGET_QUANTILE)
             passing, gap = passing[rounded(gap) >= 0], gap[rounded(gap) >= 0]
             means = {"target_meth": target[passing], "other_meth": other[passing]}
-            found[contrast.is_single].append(hits(at, starts[passing], ends[passing], gap, sign < 0, **means))
-    if not found[True]:
-        return found[False]
-    singles = pd.concat(found[True]).sort_values(
-        ["score", "is_hyper"], ascending=[False, True], kind="stable"
-    )
-    return [singles.drop_duplicates(["first", "stop"]), *found[False]]
+            found.append(hits(at, starts[passing], ends[passing], gap, sign < 0, **means))
+    if not rivals:
+        return pairs
+    ranked = pd.concat(rivals).sort_values(["score", "is_hyper"], ascending=[False, True], kind="stable")
+    return [ranked.drop_duplicates(["first", "stop"]), *pairs]

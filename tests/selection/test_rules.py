@@ -151,6 +151,13 @@ def test_groups_and_pairs(blocks_reference, method, more):
     assert (paired["target"][0], paired["direction"][0]) in {("E vs D, naive", "U"), ("D, naive vs E", "M")}
 
 
+def test_a_group_keeps_a_region_that_one_member_could_also_claim(blocks_reference):
+    reference, regions = blocks_reference({"A": [0.9], "B": [0.8], "C": [0], "D": [0]})
+    options = {"method": "uxm", "regions": regions}
+    assert distdeconv.markers(reference, **options)["target"].tolist() == ["A"]
+    assert distdeconv.markers(reference, **options, group="A,B")["target"].tolist() == ["A,B"]
+
+
 def test_a_pair_takes_only_regions_that_are_still_free(blocks_reference, caplog):
     reference, regions = blocks_reference(SHARES)
     found = distdeconv.markers(reference, method="uxm", regions=regions, pair="A,B", direction="hypo", top=1)
