@@ -7,7 +7,7 @@ from matplotlib import colormaps
 
 from distdeconv.cohort.opening import open_result
 from distdeconv.errors import InputError
-from distdeconv.paths import PathLike, locate
+from distdeconv.paths import PathLike
 from distdeconv.plots.canvas import (
     BLUE,
     GREY,
@@ -22,7 +22,7 @@ from distdeconv.plots.canvas import (
     panels,
 )
 from distdeconv.reporting.composition import COLOURS, MOST_NAMED_SAMPLES, percent, proportions
-from distdeconv.tables import has_columns, read_table
+from distdeconv.sheets import read_shares
 
 _PERCENT_TICKS = (0, 1, 5, 10, 25, 50, 75, 100)
 _ROOT = (lambda value: np.sign(value) * np.sqrt(np.abs(value)), lambda root: root * np.abs(root))
@@ -114,7 +114,11 @@ def _column_means(values: np.ndarray) -> np.ndarray:
 def against_truth(result: PathLike | xr.Dataset, truth: PathLike | xr.Dataset) -> Figure:
     """Estimates against known proportions: a `truth.tsv`, or the Dataset that `simulate` returned."""
     estimated = proportions(open_result(result))
-    known = _read_truth(truth)
+    known: pd.DataFrame = (
+        truth["proportion"].transpose("sample", "cell_type").to_pandas()
+        if isinstance(truth, xr.Dataset)
+        else read_shares(truth)
+    )
     samples = estimated.index.intersection(known.index)
     if samples.empty or estimated.columns.intersection(known.columns).empty:
         raise InputError("the truth and the result have no sample or no cell type in common.")
@@ -145,20 +149,3 @@ def against_truth(result: PathLike | xr.Dataset, truth: PathLike | xr.Dataset) -
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="True share (%, square-root scale)", ylabel="Estimate (%)")
     axes.set_title(f"RMSE {error:.2g} percentage points", fontsize=10)
     return canvas
-
-
-def _read_truth(truth: PathLike | xr.Dataset) -> pd.DataFrame:
-    """(sample, cell_type)"""
-    if isinstance(truth, xr.Dataset):
-        return truth["proportion"].transpose("sample", "cell_type").to_pandas()
-    names = ("sample", "cell_type", "proportion")
-    table = read_table(
-        locate(truth),
-        lambda cells: "header" if has_columns(cells, *names) else None,
-        "header with the columns sample, cell_type and proportion",
-    )
-    index = pd.MultiIndex.from_arrays([table.text(table.require(name)) for name in names[:2]])
-    shares = table.numbers([table.require("proportion")])[:, 0]
-    for row in np.flatnonzero(index.duplicated() | (shares < 0) | (shares > 1))[:1]:
-        raise table.error(row, "each sample and cell type takes one proportion, from 0 to 1.")
-    return pd.Series(shares, index).unstack()

@@ -43,6 +43,7 @@ _FLAGS = {
     "min_cpgs": (click.IntRange(1, 5), "Fewest calls on a read that UXM counts."),
     "theta_high": (_SHARE, "Methylation of the high state."),
     "target_lambda": (_SHARE, "Share of high reads in a marker's target."),
+    "other_lambda": (_SHARE, "Share of high reads in the other types."),
     "depth": (_DEPTH, "Depth of the mixtures."),
     "fraction": (_SHARE, "Share of the spiked type."),
     "noise": (_SHARE, "Share of calls to flip."),

@@ -59,16 +59,18 @@ def theta(
 @experiment(replicates=50, target_lambda=(0, 0.1, 0.2, 0.3, 0.4, 0.5), model=ALL_MODELS)
 def lambdas(
     target_lambda: Sequence[float] = (0, 0.2, 0.4),
+    other_lambda: Sequence[float] = (1, 0.9),
     model: Sequence[str] = MODELS,
-    replicates: int = 3,
+    replicates: int = 2,
     cell_types: int = 25,
     cpgs: int = 6_000,
 ) -> Finding:
-    """CelFiE-ISH: error when some of a target's reads are in the high state."""
+    """CelFiE-ISH: error when a target has some high reads, or the other types some low ones."""
     design = {"design": "two-state", "cell_types": cell_types, "cpgs": cpgs}
-    trials = sweep(_errors, {"target_lambda": target_lambda, "seed": range(replicates)}, model, design)
-    table = summarise(trials, "nrmse", "target_lambda", "model")
-    return Finding(table, curves(table, "target_lambda", "nrmse"), GENERATED)
+    grid = {"other_lambda": other_lambda, "target_lambda": target_lambda, "seed": range(replicates)}
+    trials = sweep(_errors, grid, model, design)
+    table = summarise(trials, "nrmse", "other_lambda", "target_lambda", "model")
+    return Finding(table, curves(table, "target_lambda", "nrmse", panel="other_lambda"), GENERATED)
 
 
 def _errors(models: Sequence[str], design: dict[str, Any], **setting: Any) -> Rows:

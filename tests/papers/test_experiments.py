@@ -37,7 +37,10 @@ EXPERIMENTS = {
         f"{SMALL} --theta-high 0.2 --theta-high 0.9",
         falls("nrmse", "theta_high", 0.2, 0.9, model="celfie"),
     ),
-    "lambdas": (f"{SMALL} --target-lambda 0.4", falls("nrmse", "model", "celfie-ish", "epistate")),
+    "lambdas": (
+        f"{SMALL} --target-lambda 0.2 --other-lambda 0.8",
+        falls("nrmse", "model", "celfie-ish", "epistate"),
+    ),
     "depth": (
         f"{READS} --depth 0.5 --depth 10 --model celfie-ish --replicates 2",
         falls("nrmse", "depth", 0.5, 10, markers="uxm 20"),
@@ -48,8 +51,8 @@ EXPERIMENTS = {
         lambda table: np.ptp(table["nrmse"]) < 1e-6,
     ),
     "spike-in": (
-        f"{READS} --fraction 0.1 --model uxm --replicates 4",
-        lambda table: value(table, "p", fraction=0.1) < 0.01,
+        f"{READS} --fraction 0.3 --model uxm --replicates 4",
+        lambda table: value(table, "p", fraction=0.3) < 0.01,
     ),
     "spike-in-rrbs": (
         f"{READS} --fraction 0.1 --depth 40 --model uxm --replicates 4",

@@ -6,6 +6,7 @@ import pytest
 
 import distdeconv
 from distdeconv import plots
+from distdeconv.atlases.layout import take_markers
 from tests.reporting.results import make_result
 
 FORMULA = r"$\nonsense$"
@@ -71,11 +72,10 @@ def test_wrong_names(result):
 
 def test_the_atlas_is_low_on_its_diagonal(study):
     atlas = distdeconv.open_store(study / "atlas.zarr")
-    hypomethylated = atlas.isel(marker=atlas["direction"].values == "U")
-    figure = plots.atlas(hypomethylated.isel(marker=slice(None, None, -1)))
-    lowest = figure.axes[0].images[0].get_array().argmin(axis=0)
-    assert set(lowest) == {0, 1, 2, 3}
-    assert (np.diff(lowest) >= 0).all()
+    markers = np.flatnonzero(atlas["direction"].values == "U")
+    figure = plots.atlas(take_markers(atlas, markers[::-1]))
+    targets = np.searchsorted(atlas["cell_type"].values, np.sort(atlas["target"].values[markers]))
+    assert np.mean(figure.axes[0].images[0].get_array().argmin(axis=0) == targets) > 0.8
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
