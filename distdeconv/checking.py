@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from upath import UPath
 
+from distdeconv.arrays import in_batches
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import DistdeconvError, InputError
@@ -47,8 +48,7 @@ def check(
         # An empty path cell, which is reported already, stands for the sheet's folder.
         blank = locate("", None if isinstance(sheet, pd.DataFrame) else locate(sheet))
         paths = list(dict.fromkeys(path for path in samples.paths if path != blank))
-        batches = [paths[at : at + _FILES_PER_TASK] for at in range(0, len(paths), _FILES_PER_TASK)]
-        results = map_tasks("check", _inspect_files, batches, query)
+        results = map_tasks("check", _inspect_files, in_batches(paths, _FILES_PER_TASK), query)
     findings = dict(zip(paths, (finding for batch in results for finding in batch), strict=True))
     problems = {path: finding for path, finding in findings.items() if isinstance(finding, str)}
     problems |= _odd_builds([(path, each) for path, each in findings.items() if isinstance(each, tuple)])

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from upath import UPath
 
+from distdeconv.arrays import in_batches
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError, UsageError
@@ -105,9 +106,8 @@ class _Conversion:
             self.n_meth, self.n_unmeth = self.n_meth + meth, self.n_unmeth + unmeth
             yield reads.shifted(self.sites.numbers.start - 1)
         if not self.n_meth + self.n_unmeth:
-            reasons = [f"{count:,} {reason}" for reason, count in (+self.tally.dropped).most_common()]
             raise InputError(
-                f"{shown(self.source)} has no usable reads (dropped: {', '.join(reasons) or 0})."
+                f"{shown(self.source)} has no usable reads (dropped: {self.tally.drops_in_words or 0})."
             )
 
     def account(self, n_fragments: int) -> xr.Dataset:
@@ -133,8 +133,8 @@ class _Conversion:
                     yield own
             return
         spans = list(pairwise(np.linspace(0, n_sites, n_parts + 1).astype(int).tolist()))
-        for at in range(0, n_parts, _PARTS_AT_ONCE):
-            parts = [self._part(*span) for span in spans[at : at + _PARTS_AT_ONCE]]
+        for batch in in_batches(spans, _PARTS_AT_ONCE):
+            parts = [self._part(*span) for span in batch]
             for reads, tally in map_tasks("convert", _read_part, parts, self.source, self.file_format):
                 self.tally += tally
                 if reads.n_rows:

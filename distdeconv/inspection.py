@@ -36,7 +36,9 @@ def info(store: PathLike | xr.Dataset, **options: Any) -> str:
 
 
 def _per_sample(dataset: xr.Dataset, *names: str) -> pd.DataFrame:
-    return pd.DataFrame({name: dataset[name].values.tolist() for name in ("sample", *names)})
+    """A row for each sample, or with several models for each model and sample."""
+    columns = xr.broadcast(*(dataset[name] for name in ("sample", *names)))
+    return pd.DataFrame({column.name: column.values.ravel().tolist() for column in columns})
 
 
 def _reference(reference: xr.Dataset) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -67,4 +69,4 @@ def _atlas(atlas: xr.Dataset) -> tuple[dict[str, Any], pd.DataFrame]:
 def _result(result: xr.Dataset) -> tuple[dict[str, Any], pd.DataFrame]:
     table = _per_sample(result, "status", "model", "markers_covered")
     counts = ", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items())
-    return {"samples": f"{len(table)} ({counts})", "cell types": result.sizes["cell_type"]}, table
+    return {"samples": f"{result.sizes['sample']} ({counts})", "cell types": result.sizes["cell_type"]}, table

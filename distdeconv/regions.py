@@ -22,6 +22,7 @@ _NAMES = {
     "endCpG": ("endCpG",),
     "target": ("target", "cell_type", "tissue"),
 }
+_POSITION = re.compile(r"\d+(\.0*)?|\d(\.\d+)?[eE]\+\d+")  # R writes 100000 as 1e+05
 _COORDINATES = {"start", "chromstart", "startcpg", "end", "cpg"}
 
 
@@ -29,9 +30,7 @@ def starts_regions(cells: list[str]) -> Start:
     keys = set(map(column_key, cells))
     if len(cells) >= 3 and (keys >= {"start", "end"} or (keys & set(_NAMES["chr"]) and keys & _COORDINATES)):
         return "header"
-    return (
-        "data" if len(cells) >= 3 and all(re.fullmatch(r"\d+(\.0*)?", cell) for cell in cells[1:3]) else None
-    )
+    return "data" if len(cells) >= 3 and all(map(_POSITION.fullmatch, cells[1:3])) else None
 
 
 def region_text_columns(header: list[str], width: int) -> list[int]:
@@ -49,8 +48,6 @@ def read_regions(source: PathLike | pd.DataFrame) -> pd.DataFrame:
 
 def regions_of(table: Table) -> pd.DataFrame:
     """The regions in a table that may have further columns. `attrs["source"]` names it, for messages."""
-    if not len(table.cells):
-        raise InputError(f"{table.source} is empty.")
     where = _named(table) if table.header else _unnamed(table)
     regions = pd.DataFrame({"chr": table.text(where["chr"])}, table.cells.index, dtype=object)
     for start, end in (("start", "end"), ("startCpG", "endCpG")):
@@ -105,13 +102,16 @@ def _unnamed(table: Table) -> dict[str, int]:
         )
         return bool((text.isin(MISSING) | text.str.fullmatch(r"\d+(\.0)?")).all())
 
+    def holds_strands(column: int) -> bool:
+        return set(table.text(column)) <= set("+-.")
+
     following = 3
     if holds_numbers(3) and holds_numbers(4):
         numbers, bases = np.diff(table.numbers([3, 4])), np.diff(table.numbers([1, 2]))
         if not ((numbers <= 0) | (2 * numbers > bases + 2)).all():  # else a BED's numeric name and score
             where |= {"startCpG": 3, "endCpG": 4}
             following = 5
-    if following < table.cells.shape[1] and not holds_numbers(following):
+    if following < table.cells.shape[1] and not holds_numbers(following) and not holds_strands(following):
         where["target"] = following
     return where
 

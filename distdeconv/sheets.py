@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from upath import UPath
 
 from distdeconv.errors import InputError, suggest
 from distdeconv.paths import PathLike, locate
 from distdeconv.redaction import redact
-from distdeconv.tables import Start, Table, column_key, read_table
+from distdeconv.tables import Start, Table, column_key, has_columns, read_table
 
 ALIASES = {
     "sample": ("sample_id", "sample_name", "name", "id"),
@@ -76,6 +77,22 @@ def starts_sheet(cells: list[str]) -> Start:
     near = [any(suggest(key, [name]) for key in keys) for name in ("sample", "path")]
     labelled = keys & {"celltype", "group", "donor"}
     return "header" if all(found) or (any(found) and (all(near) or labelled)) else None
+
+
+def read_shares(path: PathLike) -> pd.DataFrame:
+    """Known proportions as (sample, cell_type), in the file's order; NaN for a pair that it does not list."""
+    names = ("sample", "cell_type", "proportion")
+    table = read_table(
+        locate(path),
+        lambda cells: "header" if has_columns(cells, *names) else None,
+        f"columns {', '.join(names)}",
+    )
+    sample, cell_type, proportion = map(table.require, names)
+    samples, cell_types = table.text(sample), table.text(cell_type)
+    index, values = pd.MultiIndex.from_arrays([samples, cell_types]), table.numbers([proportion])[:, 0]
+    for row in np.flatnonzero(~(values >= 0) | index.duplicated())[:1]:
+        raise table.error(row, "each sample and cell type needs one proportion, of 0 or more.")
+    return pd.Series(values, index).unstack().loc[pd.unique(samples), pd.unique(cell_types)]
 
 
 def _named_columns(table: Table, required: tuple[str, ...]) -> pd.DataFrame:

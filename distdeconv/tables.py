@@ -1,6 +1,7 @@
 """Text tables as people save them: any common separator, a title above, empty rows, gzip or not."""
 
 import csv
+import gzip
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +21,8 @@ MISSING = ("", "NA", "NaN", "nan", "N/A", "n/a", "na", "#N/A", ".", "None", "nul
 
 _SEPARATORS = ("\t", ",", ";", "|", " ")
 _MOST_TITLE_LINES = 100
+_SIGN_BYTES = 1_000
+_TEXT_MARK = r"^'(?=[-=+@])"  # as `as_cell` adds it
 
 
 def column_key(name: str) -> str:
@@ -40,6 +43,8 @@ class Table:
     @classmethod
     def of_frame(cls, source: str, frame: pd.DataFrame) -> "Table":
         """A user's DataFrame, with the line numbers that it would have as a file."""
+        if not len(frame):
+            raise InputError(f"{source} is empty.")
         cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(range(2, len(frame) + 2))
         return cls(source, [str(name) for name in frame.columns], cells, "\t")
 
@@ -68,7 +73,7 @@ class Table:
 
     def text(self, column: int) -> np.ndarray:
         typed = self.cells[column].astype(object).fillna("").astype(str).str.strip()
-        return typed.str.replace(r"^'(?=[-=+@])", "", regex=True).to_numpy(object)  # undoes `as_cell`
+        return typed.str.replace(_TEXT_MARK, "", regex=True).to_numpy(object)
 
     def numbers(self, columns: Iterable[int]) -> np.ndarray:
         """(row, column) as floats, with NaN for missing values."""
@@ -124,14 +129,27 @@ def read_table(
         for separator in _SEPARATORS:
             cells = split_line(line, separator)
             if kind := starts(cells):
-                header = cells if kind == "header" else []
+                header = [re.sub(_TEXT_MARK, "", cell) for cell in cells] if kind == "header" else []
                 while header and not header[-1]:
                     header.pop()
-                body = _read_body(source, lines, number + bool(header), separator, header, text_columns)
+                first = number + 1 if header else _first_row(lines, number, separator)
+                body = _read_body(source, lines, first, separator, header, text_columns)
                 widths = np.array([lines[at - 1].count(separator) for at in body.index])
                 short = np.flatnonzero((widths < np.median(widths)) & body.iloc[:, -1].isna())
                 return Table(source, header, body, separator, int(short[0]) if len(short) else None)
     raise InputError(f"{source}: found no {expected}." if any(lines) else f"{source} is empty.")
+
+
+def _first_row(lines: list[str], recognised: int, separator: str) -> int:
+    """With no header, a row that is odd or damaged must not pass for a title."""
+    known = [cell for cell in split_line(lines[recognised], separator) if cell]
+    for number, line in enumerate(lines[:recognised]):
+        cells = [cell for cell in split_line(line, separator) if cell]
+        if len(cells) == len(known) and not line.startswith("#"):
+            has_numbers = separator != " " and any(re.match(r"-?\d", cell) for cell in cells[1:])
+            if has_numbers or cells[0] == known[0]:
+                return number
+    return recognised
 
 
 def read_lines(path: UPath) -> list[str]:
@@ -217,9 +235,11 @@ def table_text(table: pd.DataFrame, separator: str, float_format: str = "%.10g")
 
 
 def write_table(table: pd.DataFrame, path: UPath, float_format: str = "%.10g") -> None:
-    """TSV, or CSV if the name ends in `.csv`; missing values are `NA`."""
+    """TSV, or CSV if the name ends in `.csv`; compressed if `.gz` follows. Missing values are `NA`."""
+    name = path.name.lower()
+    text = table_text(table, "," if name.endswith((".csv", ".csv.gz")) else "\t", float_format).encode()
     with replacing(path) as stream:
-        stream.write(table_text(table, "," if path.suffix.lower() == ".csv" else "\t", float_format).encode())
+        stream.write(gzip.compress(text, mtime=0) if name.endswith(".gz") else text)
 
 
 def has_columns(cells: Sequence[str], *names: str) -> bool:
@@ -227,12 +247,12 @@ def has_columns(cells: Sequence[str], *names: str) -> bool:
 
 
 def check_replaceable(path: UPath, sign: bytes, overwrite: bool) -> None:
-    """An existing file is an earlier output of ours if `sign` is near its start."""
+    """An existing file is an earlier output of ours if `sign` is near its start, with tabs or commas."""
     if path.is_dir():
         raise InputError(f"{shown(path)} is a folder. Give a file name as the output.")
     if path.exists() and not overwrite:
-        with path.open("rb") as stream:
-            if sign not in stream.read(1_000):
-                raise InputError(
-                    f"{shown(path)} is another kind of file. Choose another output, or give --overwrite."
-                )
+        start = next(inflated(path, _SIGN_BYTES), b"")[:_SIGN_BYTES]
+        if sign.replace(b",", b"\t") not in start.replace(b",", b"\t"):
+            raise InputError(
+                f"{shown(path)} is another kind of file. Choose another output, or give --overwrite."
+            )

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from distdeconv.atlases.layout import atlas_name, take_markers
+from distdeconv.arrays import share
+from distdeconv.atlases.layout import atlas_name, take_markers, target_mask
 from distdeconv.atlases.load import AtlasSource, load_atlas
 from distdeconv.atlases.schema import ATLAS
 from distdeconv.cluster.connection import connect
@@ -91,9 +92,8 @@ def _regrouped(atlas: xr.Dataset, new_names: dict[str, str]) -> xr.Dataset:
         values, weights = np.nan_to_num(variable.values), variable.notnull().astype(float)
         if name in _SHARES:
             weights = (weights * (atlas.get("state_reads", 0) + 1e-9)).values
-            total = np.tensordot(members, weights, 1)
-            arrays[str(name)] = np.tensordot(members, values * weights, 1) / np.where(
-                total > 0, total, np.nan
+            arrays[str(name)] = share(
+                np.tensordot(members, values * weights, 1), np.tensordot(members, weights, 1)
             )
         else:
             arrays[str(name)] = np.tensordot(members, values, 1)
@@ -144,13 +144,13 @@ def _best(atlas: xr.Dataset, top: int) -> xr.Dataset:
 def _separation(atlas: xr.Dataset) -> np.ndarray:
     """For lists without scores: how far the target lies beyond the nearest other type."""
     if "marker_meth" in atlas:
-        values = atlas["marker_meth"] / atlas["marker_depth"].where(atlas["marker_depth"] > 0)
+        values = share(atlas["marker_meth"].values, atlas["marker_depth"].values)
     elif "uxm_fraction" in atlas:
-        values = atlas["uxm_fraction"]
+        values = atlas["uxm_fraction"].values
     else:
         raise InputError(f"{atlas_name(atlas)} has no scores or methylation to rank its markers by.")
-    table = values.T.to_pandas().reset_index(drop=True)
-    is_target = atlas["target"].values.astype(object)[:, None] == atlas["cell_type"].values.astype(object)
+    table = pd.DataFrame(values.T)
+    is_target = target_mask(atlas)
     own, others = table.where(is_target).mean(axis=1), table.mask(is_target)
     gap = np.maximum(own - others.max(axis=1), others.min(axis=1) - own)
     return np.asarray(np.where(is_target.any(axis=1), gap, table.std(axis=1)))

@@ -124,6 +124,12 @@ def atlas_name(atlas: xr.Dataset) -> str:
     return str(atlas.encoding.get("name", "the atlas"))
 
 
+def target_mask(atlas: xr.Dataset) -> np.ndarray:
+    """(marker, cell_type): whether the marker was chosen for that type."""
+    targets, cell_types = (atlas[name].values.astype(object) for name in ("target", "cell_type"))
+    return np.asarray(targets[:, None] == cell_types)
+
+
 def take_markers(atlas: xr.Dataset, markers: np.ndarray) -> xr.Dataset:
     """The markers at these places, with their CpGs."""
     ends = np.cumsum(atlas["n_cpgs"].values)

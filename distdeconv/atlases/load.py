@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from distdeconv.atlases.layout import regions_of_atlas, site_arrays, take_markers
+from distdeconv.atlases.layout import atlas_name, regions_of_atlas, site_arrays, take_markers
 from distdeconv.atlases.published import import_atlas
 from distdeconv.atlases.schema import ATLAS
 from distdeconv.atlases.wide_tables import Counts, read_wide_table
@@ -37,6 +37,7 @@ def load_atlas(
     atlas = open_store(sources[0], "atlas").compute()
     if "location" in atlas.encoding:
         atlas.encoding["name"] = shown(atlas.encoding["location"])
+    atlas = _as_declared(atlas)
     if regions is not None:
         rows = match_regions(regions, regions_of_atlas(atlas))
         for row in np.flatnonzero(rows < 0)[:1]:
@@ -53,6 +54,33 @@ def _is_store(source: AtlasSource) -> bool:
     return locate(source).suffix == ".zarr" or locate(source).is_dir()
 
 
+def _as_declared(atlas: xr.Dataset) -> xr.Dataset:
+    """A Dataset may have been transposed or indexed since it was made."""
+    for name, declared in ATLAS.variables.items():
+        if name in atlas.variables and atlas[name].dims != declared.dims:
+            if set(atlas[name].dims) != set(declared.dims):
+                raise InputError(f"{atlas_name(atlas)}: '{name}' needs the dimensions {declared.dims}.")
+            atlas[name] = atlas.variables[name].transpose(*declared.dims)
+    if not _markers_have_their_cpgs(atlas):
+        raise InputError(
+            f"{atlas_name(atlas)}: its markers were selected or reordered without their CpGs. "
+            "Give the whole atlas, and choose among its markers with `markers`."
+        )
+    return atlas
+
+
+def _markers_have_their_cpgs(atlas: xr.Dataset) -> bool:
+    n_cpgs = atlas["n_cpgs"].values
+    if n_cpgs.sum() != atlas.sizes.get("cpg", 0):
+        return False
+    # Beside CpG numbers, `start` may be 1-based.
+    for name, start, end, slack in (("number", "startCpG", "endCpG", 0), ("position", "start", "end", 1)):
+        if name in atlas.variables:
+            low, high = (atlas[each].values.repeat(n_cpgs) for each in (start, end))
+            return bool(((low - slack <= atlas[name].values) & (atlas[name].values < high)).all())
+    return True
+
+
 def _on_genome(atlas: xr.Dataset, genome: CpGIndex) -> xr.Dataset:
     """Adds the positions or numbers that the atlas lacks, after checking that it is of this genome."""
     regions = regions_of_atlas(atlas)
@@ -61,7 +89,11 @@ def _on_genome(atlas: xr.Dataset, genome: CpGIndex) -> xr.Dataset:
     )
     if "position" in atlas.variables and ("number" in atlas.variables or genome.numbers is None):
         return atlas
-    arrays = site_arrays(regions, *place_regions(regions, genome), genome)
+    starts, ends = place_regions(regions, genome)
+    if "number" in atlas.variables and genome.numbers is not None:
+        # A reference without a genome ends with its last read, which may be inside a marker.
+        ends = np.minimum(ends, starts + atlas["n_cpgs"].values)
+    arrays = site_arrays(regions, starts, ends, genome)
     if atlas["n_cpgs"].any() and not np.array_equal(arrays["n_cpgs"], atlas["n_cpgs"].values):
         raise wrong_build(regions.attrs["source"], "its markers hold other CpGs", contigs_of(atlas), genome)
     if "masked" in atlas.variables:

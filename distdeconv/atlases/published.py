@@ -67,8 +67,9 @@ def import_atlas(
             )
         if "uxm_fraction" in piece.arrays and (shortest := min_cpgs_in_name(PurePath(piece.source).name)):
             located.attrs["uxm_min_cpgs"] = shortest
-        if "direction" in piece.regions:
-            arrays["direction"] = piece.regions["direction"].to_numpy()[match_regions(markers, piece.regions)]
+        if "uxm_fraction" in piece.arrays:  # its shares are of the table's direction, not the marker list's
+            directions = piece.regions.get("direction", pd.Series("U", piece.regions.index))
+            arrays["direction"] = directions.to_numpy()[_rows_of(markers, piece)]
     if "epistate_theta" in arrays:
         _drop_markers_without_thetas(arrays)
     atlas = assemble(markers, cell_types, arrays, **located.attrs)
@@ -157,7 +158,7 @@ def _aligned(piece: _Piece, markers: pd.DataFrame, located: xr.Dataset) -> dict[
         assert panel is not None
         rows = wide.rows_at_sites(piece.regions, panel.sites)[ragged_range(panel.starts, panel.ends)]
     else:
-        rows = np.arange(len(markers)) if piece.regions is markers else match_regions(markers, piece.regions)
+        rows = _rows_of(markers, piece)
         if (rows < 0).all():
             raise InputError(f"{piece.source} has none of the regions of {markers.attrs['source']}.")
     if "epistate_theta" in piece.arrays and not piece.per_cpg:
@@ -170,6 +171,11 @@ def _aligned(piece: _Piece, markers: pd.DataFrame, located: xr.Dataset) -> dict[
         name: wide.pick(values, rows, np.nan if name in _SHARES else 0)
         for name, values in piece.arrays.items()
     }
+
+
+def _rows_of(markers: pd.DataFrame, piece: _Piece) -> np.ndarray:
+    """A table's own region that is listed twice keeps each of its rows."""
+    return np.arange(len(markers)) if piece.regions is markers else match_regions(markers, piece.regions)
 
 
 def _spread(piece: _Piece, rows: np.ndarray, n_cpgs: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import xarray as xr
 
+from distdeconv.arrays import share
 from distdeconv.errors import UsageError
 
 DEFAULT_MIN_CPGS = 4
@@ -27,5 +28,4 @@ def uxm_fractions(atlas: xr.Dataset, min_cpgs: int) -> tuple[np.ndarray, np.ndar
     if "uxm_fraction" in atlas:
         return counted, atlas["uxm_fraction"].values.T
     counts = atlas["uxm_counts"].sel(min_cpgs=min_cpgs).values
-    totals = counts.sum(axis=2)
-    return counted, (counts[:, markers, counted] / np.where(totals > 0, totals, np.nan)).T
+    return counted, share(counts[:, markers, counted], counts.sum(axis=2)).T

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distdeconv.arrays import share
 from distdeconv.atlases.layout import Panel
 from distdeconv.clipping import clip
 from distdeconv.cohort.samples import Sample
@@ -61,7 +62,7 @@ def analyse(item: tuple[Sample, tuple[str, ...]], analysis: Analysis) -> Outcome
     if observed.marker_counts is not None and observed.marker_counts.any():
         meth, depth = observed.marker_counts[:, 1], observed.marker_counts.sum(axis=1)
         outcome.mean_methylation = meth.sum() / depth.sum()
-        outcome.marker_methylation = (meth / np.where(depth > 0, depth, np.nan)).astype(np.float32)
+        outcome.marker_methylation = share(meth, depth).astype(np.float32)
     if analysis.background:
         outcome.control_features = analysis.background.features(observed)
     for name in model_names:

@@ -7,11 +7,11 @@ import xarray as xr
 from scipy.special import stdtr
 from threadpoolctl import threadpool_limits
 
+from distdeconv.arrays import in_batches, share
 from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS, uxm_fractions
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.cohort.healthy import Healthy, learn_healthy
 from distdeconv.errors import InputError, suggest
-from distdeconv.models.levels import share
 from distdeconv.models.observed import Form, Observed
 from distdeconv.paths import locate, shown
 from distdeconv.tables import column_key, read_lines, split_line
@@ -104,7 +104,8 @@ class Background:
 
     def excess(self, features: list[np.ndarray], is_control: np.ndarray) -> dict[str, np.ndarray]:
         """`excess` and `p_excess` as (sample, cell_type); NaN for a sample with nothing to compare."""
-        counts, profiles = np.stack(features), self.profiles[self.used]
+        profiles = self.profiles[self.used]
+        counts = np.reshape(features, (len(features), 2, len(profiles)))
         has_data = counts[:, 1].any(axis=1)
         controls, others = np.flatnonzero(is_control & has_data), np.flatnonzero(~is_control & has_data)
         if len(controls) < FEWEST_CONTROLS:
@@ -122,7 +123,7 @@ class Background:
         if len(others):
             with threadpool_limits(1):
                 healthy = learn_healthy(counts[controls], profiles)
-            batches = [counts[others[at : at + _TASK_SAMPLES]] for at in range(0, len(others), _TASK_SAMPLES)]
+            batches = in_batches(counts[others], _TASK_SAMPLES)
             scores[others] = np.concatenate(map_tasks("excess", _score, batches, healthy))
         excess, change, error = scores.transpose(1, 0, 2)
         controls = controls[~np.isnan(error[controls, 0])]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from distdeconv.arrays import share
 from distdeconv.cohort.analysis import Outcome
 from distdeconv.cohort.schema import ESTIMATES, RESULT
 from distdeconv.models.base import Estimate
@@ -85,18 +86,19 @@ def _quality(outcomes: list[Outcome], estimates: list[Estimate | str]) -> dict[s
 def _verdict(estimate: Estimate | str) -> tuple[str, str]:
     if isinstance(estimate, str):
         return "failed", " ".join(estimate.split())
+    covered, n_types = estimate.markers_covered, len(estimate.proportions)
+    is_open = covered < n_types - 1 and "ci_low" not in estimate.more  # intervals would show it
     doubts = [
         estimate.poor_fit,
+        f"{covered} covered marker(s) cannot tell {n_types} cell types apart" if is_open else "",
         "" if estimate.converged else "the fit did not converge; raise --max-iterations",
     ]
     return "poor_fit" if any(doubts) else "ok", "; ".join(filter(None, doubts))
 
 
 def _residuals(atlas: xr.Dataset, outcomes: list[Outcome], known: np.ndarray) -> dict[str, Any]:
-    depth = atlas["marker_depth"].values
-    means = atlas["marker_meth"].values / np.where(depth > 0, depth, np.nan)
-    total = known.sum(axis=1, keepdims=True)
-    residual = -(known / np.where(total > 0, total, np.nan)).astype(np.float32) @ means.astype(np.float32)
+    means = share(atlas["marker_meth"].values, atlas["marker_depth"].values)
+    residual = -share(known, known.sum(axis=1, keepdims=True)).astype(np.float32) @ means.astype(np.float32)
     for row, outcome in zip(residual, outcomes, strict=True):
         row += np.nan if outcome.marker_methylation is None else outcome.marker_methylation
     return {"residual": residual, "marker": atlas["marker"].values, "target": atlas["target"].values}
@@ -107,7 +109,16 @@ def stack_models(results: list[xr.Dataset], names: list[str]) -> xr.Dataset:
     if len(results) == 1:
         return results[0]
     models = pd.Index(names, name="model", dtype=object)
-    stacked = xr.concat(
-        [each.drop_vars("model") for each in results], models, "all", "minimal", "override", join="outer"
+    cell_types = pd.unique(np.concatenate([each["cell_type"].values.astype(object) for each in results]))
+    return xr.concat(
+        [_stackable(each, cell_types) for each in results], models, "all", "minimal", "override", join="outer"
     )
-    return stacked.sel(cell_type=max(results, key=lambda each: each.sizes["cell_type"])["cell_type"].values)
+
+
+def _stackable(result: xr.Dataset, cell_types: np.ndarray) -> xr.Dataset:
+    """Models differ in the types that they add, and in the shape of those types' profiles."""
+    result = result.drop_vars("model").reindex(cell_type=cell_types)
+    result["proportion"] = result["proportion"].fillna(0).where(result["status"] != "failed")
+    return result.assign_coords(
+        {dim: range(result.sizes[dim]) for dim in ("feature", "category") if dim in result.dims}
+    )

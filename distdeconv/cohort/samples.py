@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
+from distdeconv.arrays import in_batches
 from distdeconv.atlases import wide_tables as wide
 from distdeconv.atlases.layout import Panel, atlas_name, regions_of_atlas, sum_per_marker
 from distdeconv.cluster.jobs import map_tasks
@@ -108,7 +109,7 @@ def resolve_samples(inputs: Inputs, atlas: xr.Dataset, options: ReadOptions) -> 
         if isinstance(part, Sheet)
         for pair in zip(part.names, part.paths, strict=True)
     ]
-    batches = [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
+    batches = in_batches(files, _FILES_PER_TASK)
     found = [sample for batch in map_tasks("detect-formats", _detect, batches, options) for sample in batch]
     for part in inputs.parts:
         if isinstance(part, wide.Counts):

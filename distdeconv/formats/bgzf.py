@@ -34,18 +34,20 @@ def inflate_range(
     stream: IO[bytes], source: str, start: int = 0, stop: int | None = None, batch_bytes: int = BATCH_BYTES
 ) -> Iterator[bytes]:
     """The bytes between two virtual offsets, in batches that end anywhere."""
-    offset, skip = divmod(start, MAX_BLOCK_BYTES)
-    last, keep = divmod(stop, MAX_BLOCK_BYTES) if stop is not None else (-1, 0)
-    stream.seek(offset)
+    return batched(_blocks(stream, source, start, stop), batch_bytes)
+
+
+def inflate_ranges(stream: IO[bytes], source: str, ranges: Iterable[Sequence[int]]) -> Iterator[bytes]:
+    return batched(data for start, stop in ranges for data in _blocks(stream, source, start, stop))
+
+
+def batched(pieces: Iterable[bytes], batch_bytes: int = BATCH_BYTES) -> Iterator[bytes]:
+    """Joins small pieces, so that they cost no call each downstream."""
     batch: list[bytes] = []
     size = 0
-    while (stop is None or (offset, 0) < (last, keep)) and (head := stream.read(HEADER_BYTES)):
-        if len(head) < HEADER_BYTES or not is_bgzf(head):
-            raise InputError(f"{source} is damaged at byte {offset:,}: no BGZF block starts there.")
-        block_size = struct.unpack_from("<H", head, 16)[0] + 1
-        data = _inflate(head + stream.read(max(block_size - HEADER_BYTES, 0)), source, offset)
-        batch.append(data[skip : keep if offset == last else None])
-        offset, skip, size = offset + block_size, 0, size + len(data)
+    for data in pieces:
+        batch.append(data)
+        size += len(data)
         if size >= batch_bytes:
             yield b"".join(batch)
             batch, size = [], 0
@@ -53,19 +55,17 @@ def inflate_range(
         yield b"".join(batch)
 
 
-def inflate_ranges(stream: IO[bytes], source: str, ranges: Iterable[Sequence[int]]) -> Iterator[bytes]:
-    """Many (start, stop) ranges, joined into batches so that small ones cost no call each downstream."""
-    batch: list[bytes] = []
-    size = 0
-    for start, stop in ranges:
-        for data in inflate_range(stream, source, start, stop):
-            batch.append(data)
-            size += len(data)
-            if size >= BATCH_BYTES:
-                yield b"".join(batch)
-                batch, size = [], 0
-    if size:
-        yield b"".join(batch)
+def _blocks(stream: IO[bytes], source: str, start: int, stop: int | None) -> Iterator[bytes]:
+    offset, skip = divmod(start, MAX_BLOCK_BYTES)
+    last, keep = divmod(stop, MAX_BLOCK_BYTES) if stop is not None else (-1, 0)
+    stream.seek(offset)
+    while (stop is None or (offset, 0) < (last, keep)) and (head := stream.read(HEADER_BYTES)):
+        if len(head) < HEADER_BYTES or not is_bgzf(head):
+            raise InputError(f"{source} is damaged at byte {offset:,}: no BGZF block starts there.")
+        block_size = struct.unpack_from("<H", head, 16)[0] + 1
+        data = _inflate(head + stream.read(max(block_size - HEADER_BYTES, 0)), source, offset)
+        yield data[skip : keep if offset == last else None]
+        offset, skip = offset + block_size, 0
 
 
 def block_openings(stream: IO[bytes], offset: int, stop: int) -> Iterator[tuple[int, bytes]]:

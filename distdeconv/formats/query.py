@@ -49,5 +49,9 @@ class Tally:
         )
 
     @property
+    def drops_in_words(self) -> str:
+        return ", ".join(f"{count:,} {reason}" for reason, count in (+self.dropped).most_common())
+
+    @property
     def conversion_rate(self) -> float:
         return self.other_c_converted / self.other_c if self.other_c else float("nan")

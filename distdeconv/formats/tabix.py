@@ -10,7 +10,7 @@ from upath import UPath
 
 from distdeconv.errors import InputError
 from distdeconv.formats import bgzf
-from distdeconv.formats.binning import BinningIndex, find_index
+from distdeconv.formats.binning import BinningIndex, find_index, merge_intervals
 from distdeconv.paths import open_bytes, shown
 
 SMALL_FILE_BYTES = 2**21  # read whole in a tenth of a second
@@ -56,8 +56,7 @@ def probe(path: UPath, index: BinningIndex) -> Iterator[tuple[np.ndarray, bytes]
 
 def intervals_around(coordinates: np.ndarray, before: int, after: int) -> np.ndarray:
     """Disjoint (start, end) rows that cover ascending coordinates and their surroundings."""
-    opens = np.diff(coordinates, prepend=-(2**40)) > before + after
-    return np.column_stack([coordinates[opens] - before, coordinates[np.roll(opens, -1)] + after])
+    return merge_intervals(np.column_stack([coordinates - before, coordinates + after]))
 
 
 def text_near(

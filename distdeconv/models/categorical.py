@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 import xarray as xr
 
+from distdeconv.arrays import in_batches
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.models.base import CohortModel, Estimate, Likelihood, require_data
 from distdeconv.models.goodness import INVERTED, WRONG_BUILD, Verdict
@@ -65,7 +66,7 @@ class Categorical(CohortModel):
         # Unknown types have no order of their own: the largest comes first.
         n_known = len(self.reference)
         order = np.r_[:n_known, n_known + np.argsort(-proportions[:, n_known:].sum(axis=0), kind="stable")]
-        batches = [summaries[at : at + _TASK_SAMPLES] for at in range(0, len(summaries), _TASK_SAMPLES)]
+        batches = in_batches(summaries, _TASK_SAMPLES)
         verdicts = chain.from_iterable(map_tasks("review", _verdicts, batches, self))
         estimates = [
             Estimate(

@@ -5,13 +5,12 @@ import xarray as xr
 
 from distdeconv.accelerate import vector_kernel
 from distdeconv.atlases.layout import sum_per_marker
-from distdeconv.clipping import MarkerReads
 from distdeconv.fragments import UNOBSERVED
 from distdeconv.models.base import Estimate, Likelihood, Model, require_data
 from distdeconv.models.categorical import call_counts
 from distdeconv.models.joint_em import MAX_ITERATIONS, Fit, Shares, maximise
 from distdeconv.models.observed import Observed
-from distdeconv.models.read_level import pattern_logs
+from distdeconv.models.read_level import Units, pattern_logs
 from distdeconv.models.solver import information
 from distdeconv.options.models import ModelOptions
 
@@ -35,16 +34,18 @@ class ReAtlas(Model):
         assert observed.reads is not None
         reads = observed.reads.take(self.usable_markers[observed.reads.marker] & (observed.reads.count > 0))
         require_data(reads.n_rows)
-        if self.options.read_unit != "molecule":
+        if self.options.read_unit == "molecule":
+            units = Units(reads, np.flatnonzero(np.diff(reads.molecule, prepend=-1)))
+        else:
             reads = reads.distinct()
-            reads = reads._replace(molecule=np.arange(reads.n_rows))
-        sample, n_types = _Sample(self, reads), self.reference.shape[2]
+            units = Units(reads, np.arange(reads.n_rows))
+        sample, n_types = _Sample(self, units), self.reference.shape[2]
         start = np.full((1, n_types), 1 / n_types), self.reference / self.reference.sum(axis=1, keepdims=True)
         fit = maximise(sample, Fit(start), self.options.max_iterations or MAX_ITERATIONS)
         of_reference = np.vdot(self.reference, np.log(fit.shares[1]))
         return Estimate(
             fit.proportions[0],
-            reads.count[sample.heads].sum(),
+            reads.count[units.heads].sum(),
             len(np.unique(reads.marker)),
             fit.converged,
             more={"iterations": fit.iterations, "log_likelihood": fit.log_likelihood - of_reference},
@@ -54,13 +55,12 @@ class ReAtlas(Model):
 class _Sample:
     """The joint EM's problem. A row of its likelihood is all the pieces of one molecule."""
 
-    def __init__(self, model: ReAtlas, reads: MarkerReads) -> None:
-        self.reference, self.ignored, self.reads = model.reference, np.flatnonzero(~model.usable), reads
-        is_head = np.diff(reads.molecule, prepend=-1) != 0
-        self.heads, self.row_of = np.flatnonzero(is_head), np.cumsum(is_head) - 1
+    def __init__(self, model: ReAtlas, units: Units) -> None:
+        self.reference, self.ignored = model.reference, np.flatnonzero(~model.usable)
+        self.units, self.row_of = units, units.row_of
 
     def slopes(self, shares: Shares) -> tuple[float, Shares]:
-        reads, proportions, table = self.reads, shares[0][0], np.log(shares[1])
+        reads, proportions, table = self.units.pieces, shares[0][0], np.log(shares[1])
         value = np.vdot(self.reference, table)
         rows = self._rows(table)
         fitted = rows.matrix @ proportions
@@ -80,10 +80,7 @@ class _Sample:
 
     def _rows(self, table: np.ndarray) -> Likelihood:
         table[self.ignored] = 0
-        logs = pattern_logs(self.reads, table)
-        if len(self.heads) < len(logs):
-            logs = np.add.reduceat(logs, self.heads, axis=0)
-        return Likelihood.from_logs(logs, self.reads.count[self.heads], self.reads.marker[self.heads])
+        return self.units.from_logs(pattern_logs(self.units.pieces, table))
 
 
 @vector_kernel

@@ -58,9 +58,9 @@ def evaluate(
     selection |= {"scheduler": None, "plasma_depth": settings.plasma_depth}
     with connect(settings):
         source, folder = Reference.open(reference), None if output is None else locate(output)
-        for name in _TABLES if folder else ():
-            assert folder
-            check_replaceable(folder / name, b"model\t", settings.overwrite)
+        if folder:
+            for name, variables in _TABLES.items():
+                check_replaceable(folder / name, "\t".join(["", *variables]).encode(), settings.overwrite)
         folds = []
         for number, held_out in enumerate(_folds(source)[: settings.folds]):
             log.info(

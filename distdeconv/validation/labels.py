@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from distdeconv.arrays import share
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_reduce
 from distdeconv.genome.index import is_autosome
@@ -39,7 +40,7 @@ def reference_qc(
         opposed, covered = map_reduce(
             "reference-qc", _compare_tile, add, range(0, source.n_cpgs, _TILE), source
         )
-        table = _judge(source.samples, (opposed + opposed.T) / np.where(covered > 0, covered, np.nan))
+        table = _judge(source.samples, share(opposed + opposed.T, covered))
         for row in table[table["status"] == "suspect"].itertuples():
             log.warning("%s is labelled %s but looks like %s.", row.sample, row.cell_type, row.looks_like)
         if output is not None:

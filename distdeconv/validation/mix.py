@@ -18,8 +18,9 @@ from distdeconv.options.validation import MixOptions
 from distdeconv.paths import PathLike, locate, shown
 from distdeconv.reference.store import Reference
 from distdeconv.regions import ragged_range, read_regions
+from distdeconv.sheets import read_shares
 from distdeconv.simulation.manifest import claim
-from distdeconv.tables import has_columns, read_table, write_table
+from distdeconv.tables import write_table
 from distdeconv.validation.drawing import Pool, chances_for
 
 
@@ -110,7 +111,7 @@ def _design(settings: MixOptions) -> tuple[pd.DataFrame, np.ndarray]:
     if bool(settings.spike) != bool(settings.fraction):
         raise UsageError("--spike and --fraction go together.")
     shares = (
-        _read_shares(settings.proportions)
+        read_shares(settings.proportions).fillna(0)
         if settings.proportions
         else pd.DataFrame([settings.share], ["mix"])
     )
@@ -127,18 +128,3 @@ def _design(settings: MixOptions) -> tuple[pd.DataFrame, np.ndarray]:
     groups = shares.index.repeat(settings.replicates)
     numbers = [f"_{at + 1}" * (settings.replicates > 1) for at in range(settings.replicates)] * len(shares)
     return shares.loc[groups].set_axis(groups + numbers), groups.to_numpy(object)
-
-
-def _read_shares(path: str) -> pd.DataFrame:
-    names = ("sample", "cell_type", "proportion")
-    table = read_table(
-        locate(path),
-        lambda cells: "header" if has_columns(cells, *names) else None,
-        f"columns {', '.join(names)}",
-    )
-    sample, cell_type, proportion = map(table.require, names)
-    index = pd.MultiIndex.from_arrays([table.text(sample), table.text(cell_type)])
-    values = table.numbers([proportion])[:, 0]
-    for row in np.flatnonzero(~(values >= 0) | index.duplicated())[:1]:
-        raise table.error(row, "each sample and cell type needs one proportion, of 0 or more.")
-    return pd.Series(values, index).unstack(fill_value=0, sort=False)

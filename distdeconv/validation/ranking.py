@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from distdeconv.arrays import share
 from distdeconv.atlases.estimation import estimate_batch
 from distdeconv.atlases.layout import place_markers, sum_per_marker
 from distdeconv.cluster.connection import connect
@@ -75,7 +76,7 @@ def _rank_batch(item: tuple[np.ndarray, np.ndarray, np.ndarray], reference: Refe
     lengths = np.zeros((batch.n_markers, max(reads.n_observed.max(initial=1) for reads in batch.reads) + 1))
     for reads in batch.reads:
         np.add.at(lengths, (reads.marker, reads.n_observed), reads.count)
-    total = np.where(lengths.any(axis=1), lengths.sum(axis=1), np.nan)[:, None]
+    total = lengths.sum(axis=1, keepdims=True)
     middle = sum((lengths.cumsum(axis=1) < total / 2 + tie).sum(axis=1) for tie in (0, 0.25)) / 2
     return pd.DataFrame(
         {
@@ -85,7 +86,7 @@ def _rank_batch(item: tuple[np.ndarray, np.ndarray, np.ndarray], reference: Refe
             "confused_with": np.where(others.any(axis=1), names[others.argmax(axis=1)], ""),
             "n_cpgs": ends - starts,
             "median_cpgs_per_read": np.where(lengths.any(axis=1), middle, np.nan),
-            "single_cpg_reads": lengths[:, 1] / total[:, 0],
+            "single_cpg_reads": share(lengths[:, 1], total[:, 0]),
             "bic": estimate_batch(batch, AtlasOptions())["bic"],
         }
     )
@@ -120,5 +121,4 @@ def _held_out_posteriors(batch: MarkerBatch, targets: np.ndarray) -> np.ndarray:
 
 
 def _normalised(values: np.ndarray) -> np.ndarray:
-    totals = values.sum(axis=-1, keepdims=True)
-    return np.asarray(values / np.where(totals > 0, totals, np.nan))
+    return share(values, values.sum(axis=-1, keepdims=True))

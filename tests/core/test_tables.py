@@ -7,7 +7,7 @@ from distdeconv import InputError
 from distdeconv.paths import locate
 from distdeconv.regions import read_regions
 from distdeconv.sheets import read_sheet
-from distdeconv.tables import write_table
+from distdeconv.tables import check_replaceable, write_table
 
 NAMES = ["001", "NA", "Zoë Müller", "1e5", "#7"]
 SHEET = "sample\tpath\tgroup\n" + "".join(f"{name}\tf{at}.pat\tg\n" for at, name in enumerate(NAMES))
@@ -89,3 +89,30 @@ def test_formulas_stay_text_and_read_back_as_typed(tmp_path):
     write_table(pd.DataFrame({"sample": ["=1+1", "-x"], "path": ["a", "b"]}), locate(tmp_path / "sheet.csv"))
     assert (tmp_path / "sheet.csv").read_text() == "sample,path\n'=1+1,a\n'-x,b\n"
     assert read_sheet(tmp_path / "sheet.csv").names == ["=1+1", "-x"]
+
+
+@pytest.mark.parametrize("first", ["chr1\t1e+05\t100500", "chr2\t100 000\t100 500", "chr1\t'100000\t100500"])
+def test_an_odd_first_row_is_not_taken_for_a_title(tmp_path, first):
+    (tmp_path / "a.bed").write_text(f"Run 12 March\n{first}\nchr1\t200000\t200500\n")
+    assert list(read_regions(tmp_path / "a.bed")["start"]) == [100_000, 200_000]
+
+
+def test_a_damaged_first_row_names_its_line(tmp_path):
+    (tmp_path / "a.bed").write_text("chr2\t1x0\t200\nchr1\t300\t400\n")
+    with pytest.raises(InputError, match="line 1: '1x0'"):
+        read_regions(tmp_path / "a.bed")
+
+
+def test_a_strand_is_no_target(tmp_path):
+    (tmp_path / "a.bed").write_text("chr1\t100\t200\t.\t0\t+\nchr1\t300\t400\t.\t0\t-\n")
+    assert list(read_regions(tmp_path / "a.bed")["target"]) == ["", ""]
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv", "a.tsv.gz", "a.csv.gz"])
+def test_a_table_is_what_its_name_says_and_known_as_ours(tmp_path, name):
+    table, path = pd.DataFrame({"name": ["x"], "direction": ["U"]}), locate(tmp_path / name)
+    write_table(table, path)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name, sep="," if "csv" in name else "\t"), table)
+    check_replaceable(path, b"name\tdirection", overwrite=False)
+    with pytest.raises(InputError, match="another kind of file"):
+        check_replaceable(path, b"name\tscore", overwrite=False)

@@ -36,16 +36,8 @@ def find_signposts(path: UPath) -> np.ndarray | None:
 
 def records_near(path: UPath, signposts: np.ndarray, places: np.ndarray) -> Iterator[bytes]:
     """Batches of whole records, which hold once each record that overlaps these (start, stop) places."""
-    batch: list[bytes] = []
-    size = 0
     with open_bytes(path) as stream:
-        for data in _walk(stream, shown(path), signposts, places):
-            batch.append(data)
-            size += len(data)
-            if size >= bgzf.BATCH_BYTES:
-                yield b"".join(batch)
-                batch, size = [], 0
-    yield b"".join(batch)
+        yield from bgzf.batched(_walk(stream, shown(path), signposts, places))
 
 
 def _offsets_before(signposts: np.ndarray, places: np.ndarray) -> np.ndarray:
