@@ -23,13 +23,23 @@ class GrowingReadAhead(ReadAheadCache):
     """Fetches little after a jump, as into a header or an index, and ever more while reading moves on."""
 
     name = "distdeconv-growing"
+    blocksize: int
+    cache: bytes
+    start: int
+    end: int
 
     def _fetch(self, start: int | None, end: int | None) -> bytes:
         first, last = start or 0, min(self.size if end is None else end, self.size)
-        if first < self.start or last > self.end:
-            moves_on = self.end and self.start - SMALLEST_READ <= first <= self.end + _SHORT_GAP
-            self.blocksize: int = min(4 * self.blocksize, _LARGEST_READ) if moves_on else SMALLEST_READ
-        return bytes(super()._fetch(start, end))
+        if first < last and (first < self.start or last > self.end):
+            if self.end and self.start <= first <= self.end + _SHORT_GAP:
+                self.blocksize = min(4 * self.blocksize, _LARGEST_READ)
+                # Readers look ahead at the blocks of a range, then come back for those that they want.
+                kept = self.cache[max(first - _LARGEST_READ // 2 - self.start, 0) :]
+            else:
+                self.blocksize, self.end, kept = SMALLEST_READ, first, b""
+            fetched = self.fetcher(self.end, min(last + self.blocksize, self.size))
+            self.start, self.end, self.cache = self.end - len(kept), self.end + len(fetched), kept + fetched
+        return self.cache[first - self.start : last - self.start] if first < last else b""
 
 
 register_cache(GrowingReadAhead, clobber=True)

@@ -22,8 +22,13 @@ from distdeconv.redaction import redact
 _SLURM_MEMORY_PER_CORE = 2  # GiB
 # Between jobs only the client works, and a worker that is let go must wait in the queue again.
 _IDLE_SECONDS = 60
-# By default each process samples its stacks a hundred times a second, and wakes another fifty times.
-_LESS_MONITORING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+# By default each process samples its stacks a hundred times a second, and wakes another sixty times.
+_LESS_MONITORING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "500ms",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "3s",
+}
 
 
 @contextmanager

@@ -238,19 +238,19 @@ def requests(data: Path, out: Path) -> None:
 
 def speedup(data: Path, out: Path) -> None:
     """Needs two idle cores."""
-    references = pd.read_csv(human(data) / "reference.tsv", sep="\t")[:3]
+    references = pd.read_csv(human(data) / "reference.tsv", sep="\t")[:2]
     references["path"] = f"{human(data)}/" + references["path"]
     folder = simulated_cohort(data / "cohort")
-    plasma, walls = repeated(folder / "cohort.tsv", 100, out), []
+    plasma, runs = repeated(folder / "cohort.tsv", 100, out), []
     for workers in (1, 2):
         stages = {
-            "ingest, 3 genomes": lambda at=out / f"{workers}.zarr": distdeconv.ingest(references, at),
+            "ingest, 2 genomes": lambda at=out / f"{workers}.zarr": distdeconv.ingest(references, at),
             "deconvolve, 100 samples": lambda: distdeconv.deconvolve(plasma, folder / "atlas.zarr"),
         }
         with processes(workers):
-            walls.append([measured(*each)[3] for each in stages.items()])
-    rows = [[name, one, two, one / two] for name, one, two in zip(stages, *walls, strict=True)]
-    print_table(["Stage", "Wall s, 1 worker", "Wall s, 2 workers", "Ratio"], rows)
+            runs.append([measured(*each) for each in stages.items()])
+    rows = [[one[0], one[3], two[3], one[3] / two[3], two[4]] for one, two in zip(*runs, strict=True)]
+    print_table(["Stage", "Wall s, 1 worker", "Wall s, 2 workers", "Ratio", HEADER[4]], rows)
 
 
 if __name__ == "__main__":

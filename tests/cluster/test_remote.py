@@ -5,14 +5,18 @@ import logging
 import random
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import fsspec
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import distdeconv
 from distdeconv.paths import locate, open_bytes, replacing, shown
 from distdeconv.redaction import redact
+from distdeconv.remote import GrowingReadAhead
 from tests.cluster.common import assert_same_outputs, config, free_port, upload
 
 
@@ -42,18 +46,19 @@ def test_every_stage_on_s3_gives_the_local_answer_and_keeps_no_key(inputs, clean
         distdeconv.run(settings)
 
 
-def test_reading_fetches_little_after_a_jump_and_much_in_a_row(bucket, s3_server):
+def test_reading_fetches_little_after_a_jump_and_much_in_a_row(bucket):
     content = random.Random(0).randbytes(12 * 2**20)
     with replacing(bucket / "file") as stream:
         stream.write(content)
     with open_bytes(bucket / "file") as stream:
+        fetch = stream.cache.fetcher = mock.Mock(wraps=stream.cache.fetcher)
         for at in (9_000_000, 17, len(content) - 5, 4_000_000):
             stream.seek(at)
             assert stream.read(100) == content[at : at + 100]
-        assert stream.cache.total_requested_bytes < 2**19
+        assert sum(call.args[1] - call.args[0] for call in fetch.call_args_list) < 2**19
         stream.seek(0)
         assert b"".join(iter(lambda: stream.read(20_000), b"")) == content
-        assert stream.cache.miss_count < 10
+        assert fetch.call_count < 10
 
 
 def test_an_interrupted_upload_leaves_the_old_object(bucket):
@@ -71,8 +76,8 @@ def test_storage_failures_are_one_line_without_keys(bucket, clean, cli, monkeypa
     def error(output, endpoint, status):
         options = {"endpoint_url": endpoint, "key": "DUMMYKEYID", "secret": "hunter2"}
         flags = [f"--storage-options={name}={value}" for name, value in options.items()]
-        given = [clean / "reference.zarr", "--markers", clean / "markers.tsv", "-o", output]
-        (line,) = cli("atlas", *given, *flags, status=status).err.splitlines()
+        inputs = [clean / "reference.zarr", "--markers", clean / "markers.tsv", "-o", output]
+        (line,) = cli("atlas", *inputs, *flags, status=status).err.splitlines()
         assert "hunter2" not in line
         return line
 
@@ -149,3 +154,13 @@ def test_passwords_and_signatures_in_urls_reach_no_output(inputs, clean, tmp_pat
     ]
     files = [path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert b"hunter2" not in b"".join(files) + "".join([*texts, caplog.text]).encode()
+
+
+@given(st.lists(st.tuples(st.integers(-70_000, 400_000), st.integers(0, 300_000)), max_size=20))
+def test_any_reads_through_the_cache_give_the_file(steps):
+    content, at = random.Random(1).randbytes(2**21), 0
+    cache = GrowingReadAhead(2**17, lambda start, end: content[start:end], len(content))
+    for step, length in steps:
+        at = (at + step) % len(content)
+        assert cache._fetch(at, at + length) == content[at : at + length]
+        at += length
