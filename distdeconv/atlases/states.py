@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import xlogy
 
+from distdeconv.arrays import share
 from distdeconv.atlases.layout import sum_per_marker
 from distdeconv.atlases.mixture import N_STATES, Groups, Mixture, fit_mixture, held_out, held_out_profiles
 from distdeconv.atlases.patterns import Patterns
@@ -52,7 +53,7 @@ def _fit_epistate(patterns: Patterns, n_types: int) -> tuple[Mixture, dict[str, 
     high = np.where(swapped[:, None], by_type.reads[..., 1], by_type.reads[..., 0])
     return fit, {
         "epistate_theta": np.where(swapped.repeat(n_cpgs), theta[::-1], theta),
-        "epistate_lambda": (high / np.where(reads > 0, reads, np.nan)).T,
+        "epistate_lambda": share(high, reads).T,
         "bic": n_cpgs * np.log(np.where(n_reads > 0, n_reads, np.nan))
         - 2 * (by_type.log_likelihood - one_state),
     }

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from distdeconv.atlases.layout import target_mask
 from distdeconv.models.base import Likelihood
 from distdeconv.models.read_level import SMALLEST_PROBABILITY, ReadModel, Units, call_logs, pattern_logs
 from distdeconv.options.models import ModelOptions
@@ -30,7 +31,7 @@ class Epistate(ReadModel):
 
 def _hardened(atlas: xr.Dataset, high: np.ndarray) -> np.ndarray:
     """The target alone takes the state that it leans toward; without a target, lambda is rounded."""
-    is_target = atlas["target"].values.astype(object)[:, None] == atlas["cell_type"].values.astype(object)
+    is_target = target_mask(atlas)
     leaning = np.nansum(high * is_target, axis=1) - np.nansum(high, axis=1) / high.shape[1]
     targeted = np.where(leaning[:, None] > 0, is_target, ~is_target)
     return np.where(is_target.any(axis=1, keepdims=True), targeted, np.round(high))

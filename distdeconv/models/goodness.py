@@ -16,7 +16,10 @@ from distdeconv.models.observed import Observed
 from distdeconv.models.regression import Regression, regress
 
 INVERTED = "the calls look inverted: methylated and unmethylated seem to be swapped"
-WRONG_BUILD = "the markers' methylation does not match the atlas: the likely cause is a wrong genome build"
+WRONG_BUILD = (
+    "the markers' methylation does not match the atlas: the likely cause is a wrong genome build, "
+    "or a sample that is mostly of a cell type that the atlas lacks"
+)
 
 _LEAST_UNEXPLAINED = 0.05
 _LEAST_EVIDENCE = 2.5  # standard errors

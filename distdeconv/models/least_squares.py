@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import nnls
 
+from distdeconv.arrays import share
 from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS, uxm_fractions
 from distdeconv.errors import InputError
 from distdeconv.models.base import Estimate, Model, require_data
-from distdeconv.models.levels import share
 from distdeconv.models.observed import Observed
 from distdeconv.options.models import ModelOptions
 

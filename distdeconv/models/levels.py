@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from distdeconv.arrays import share
 from distdeconv.atlases.layout import sum_per_marker
 from distdeconv.atlases.schema import LABELS
 from distdeconv.atlases.shrinkage import USUAL_DONOR_VARIATION
@@ -85,8 +86,3 @@ class Levels:
         else:
             return None
         return Measured(level, 1 - level, reads)
-
-
-def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """NaN where there is no data."""
-    return np.asarray(part / np.where(whole > 0, whole, np.nan))
