@@ -89,9 +89,9 @@ def _regrouped(atlas: xr.Dataset, new_names: dict[str, str]) -> xr.Dataset:
     for name, variable in atlas.data_vars.items():
         if "cell_type" not in variable.dims:
             continue
-        values, weights = np.nan_to_num(variable.values), variable.notnull().astype(float)
+        values = np.nan_to_num(variable.values)
         if name in _SHARES:
-            weights = (weights * (atlas.get("state_reads", 0) + 1e-9)).values
+            weights = (variable.notnull() * (atlas.get("state_reads", 0) + 1e-9)).values
             arrays[str(name)] = share(
                 np.tensordot(members, values * weights, 1), np.tensordot(members, weights, 1)
             )

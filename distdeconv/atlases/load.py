@@ -1,6 +1,7 @@
 """Whatever a user gives as `--atlas`, as one Dataset in memory."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ def load_atlas(
     genome: CpGIndex | None = None,
 ) -> xr.Dataset:
     """A store, a Dataset, or one or more published tables; cut down to `markers` if those are given."""
-    sources = list(source) if isinstance(source, list | tuple) else [source]
+    sources: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     regions = None if markers is None else read_regions(markers)
     if not any(_is_store(each) for each in sources):
         tables = [each if isinstance(each, Counts) else read_wide_table(locate(each)) for each in sources]

@@ -25,10 +25,10 @@ def choose_models(samples: list[Sample], atlas: xr.Dataset, options: DeconvolveO
     by_forms = {
         forms: supported_models(atlas, forms) for forms in {sample.forms for sample in samples} if forms
     }
-    asked = list(dict.fromkeys(options.model))
+    asked: list[str] = list(dict.fromkeys(options.model))
     if options.unknowns:
         shared = [name for name in JOINT_MODELS if all(name in names for names in by_forms.values())]
-        asked = asked or shared[:1]  # type: ignore[assignment]
+        asked = asked or shared[:1]
         if options.fixed_atlas or not set(asked) & set(JOINT_MODELS):
             raise UsageError(
                 f"--unknowns needs a joint fit: one of {', '.join(JOINT_MODELS)}, without --fixed-atlas."

@@ -52,5 +52,5 @@ def qc_table(result: xr.Dataset) -> pd.DataFrame:
         columns[f"dropped_{reason}"] = counts
     for name, values in result.coords.items():
         if title := values.attrs.get("sheet_column"):
-            columns[name if title in columns else title] = values.values
+            columns[str(name) if title in columns else title] = values.values
     return pd.DataFrame(columns)

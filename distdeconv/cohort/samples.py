@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from distdeconv.tables import read_table
 
 log = logging.getLogger(__name__)
 
-SampleSource = PathLike | pd.DataFrame
+SampleSource: TypeAlias = PathLike | pd.DataFrame
 _FILES_PER_TASK = 64
 
 
@@ -63,7 +64,8 @@ class Inputs:
 
 
 def read_inputs(sources: SampleSource | Sequence[SampleSource], binned: bool | None) -> Inputs:
-    inputs, listed = Inputs(), list(sources) if isinstance(sources, list | tuple) else [sources]
+    inputs = Inputs()
+    listed: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
     if not listed:
         raise UsageError("give a sample sheet, a count table, or sample files.")
     for source in listed:
