@@ -5,11 +5,11 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+from distdeconv.arrays import share
 from distdeconv.atlases.layout import atlas_name, regions_of_atlas, take_markers
 from distdeconv.atlases.load import AtlasSource, load_atlas
 from distdeconv.errors import InputError, UsageError
 from distdeconv.fragments import UNOBSERVED
-from distdeconv.models.least_squares import share
 from distdeconv.paths import PathLike
 from distdeconv.plots.canvas import METHYLATION, Figure, colour, find, label, name_runs, name_ticks, panels
 from distdeconv.reference.batches import MarkerBatch, load_batch
