@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "atlas": "atlases.build",
     "check": "checking",
-    "compare": "cohort.compare",
+    "compare": "comparison.compare",
     "convert": "conversion",
     "deconvolve": "cohort.deconvolve",
     "demo": "demonstration",

@@ -9,7 +9,8 @@ from distdeconv.cluster.connection import connect
 from distdeconv.models.observed import FROM_READS
 from distdeconv.models.registry import supported_models
 from distdeconv.options.base import ComputeOptions
-from distdeconv.paths import PathLike, locate
+from distdeconv.paths import PathLike
+from distdeconv.results.opening import store_in
 from distdeconv.stores import open_store
 
 _MOST_ROWS = 60
@@ -18,9 +19,7 @@ _MOST_ROWS = 60
 def info(store: PathLike | xr.Dataset, **options: Any) -> str:
     """Describe a reference, an atlas, a result or a result's folder."""
     with connect(ComputeOptions.parse(options)):
-        if not isinstance(store, xr.Dataset) and (locate(store) / "result.zarr").exists():
-            store = locate(store) / "result.zarr"
-        dataset = open_store(store)
+        dataset = open_store(store if isinstance(store, xr.Dataset) else store_in(store))
         attrs = dataset.attrs
         facts, table = {"reference": _reference, "atlas": _atlas, "result": _result}[attrs["store_kind"]](
             dataset

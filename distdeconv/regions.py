@@ -8,6 +8,7 @@ import pandas as pd
 from distdeconv.errors import InputError
 from distdeconv.genome.builds import check_numbers, merge_ranges, wrong_build
 from distdeconv.genome.index import Contig, CpGIndex, contig_key
+from distdeconv.limits import MAX_MARKER_CPGS
 from distdeconv.paths import PathLike, locate
 from distdeconv.tables import MISSING, Start, Table, column_key, read_table
 
@@ -157,6 +158,14 @@ def place_regions(regions: pd.DataFrame, sites: CpGIndex) -> tuple[np.ndarray, n
             raise wrong_build(source, evidence, ranges, sites)
         placed[by_number] = numbered[by_number]
     return placed[:, 0].copy(), placed[:, 1].copy()
+
+
+def check_sizes(regions: pd.DataFrame, n_cpgs: np.ndarray) -> None:
+    for row in np.flatnonzero(n_cpgs > MAX_MARKER_CPGS)[:1]:
+        raise InputError(
+            f"{regions.attrs['source']}, line {regions.index[row]}: the region has more CpGs than the "
+            f"limit of {MAX_MARKER_CPGS:,} for a marker."
+        )
 
 
 def describe_sites(starts: np.ndarray, ends: np.ndarray, sites: CpGIndex) -> pd.DataFrame:

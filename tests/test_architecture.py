@@ -20,8 +20,8 @@ contig_variables formats regions
 reference
 atlases selection
 models
-simulation cohort.schema cohort.opening cohort.groups cohort.statistics
-cohort.compare validation
+results simulation
+comparison validation
 reporting
 cohort plots
 checking conversion demonstration inspection workflow

@@ -11,8 +11,8 @@ import pytest
 
 import distdeconv
 from distdeconv.atlases.schema import ATLAS
-from distdeconv.cohort.schema import RESULT
 from distdeconv.reference.schema import REFERENCE
+from distdeconv.results.schema import RESULT
 
 ROOT = Path(__file__).parent.parent
 SCHEMAS = (REFERENCE, ATLAS, RESULT)

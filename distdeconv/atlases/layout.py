@@ -14,8 +14,16 @@ from distdeconv.contig_variables import contig_arrays, contigs_of
 from distdeconv.errors import InputError
 from distdeconv.genome.builds import merge_ranges
 from distdeconv.genome.index import Contig, CpGIndex, LeadIn, contig_key
-from distdeconv.limits import MAX_CELL_TYPES, MAX_MARKER_CPGS
-from distdeconv.regions import COLUMNS, UNKNOWN, describe_sites, number_ranges, place_regions, ragged_range
+from distdeconv.limits import MAX_CELL_TYPES
+from distdeconv.regions import (
+    COLUMNS,
+    UNKNOWN,
+    check_sizes,
+    describe_sites,
+    number_ranges,
+    place_regions,
+    ragged_range,
+)
 
 log = logging.getLogger(__name__)
 
@@ -71,10 +79,7 @@ def place_markers(regions: pd.DataFrame, sites: CpGIndex) -> tuple[np.ndarray, n
     """As `place_regions`, within the limits of an atlas, and telling of markers that hold no CpG."""
     source = regions.attrs.get("source", "the marker list")
     starts, ends = place_regions(regions, sites)
-    for row in np.flatnonzero(ends - starts > MAX_MARKER_CPGS)[:1]:
-        raise InputError(
-            f"{source}, line {regions.index[row]}: more CpGs than the limit of {MAX_MARKER_CPGS:,}."
-        )
+    check_sizes(regions, ends - starts)
     empty = np.flatnonzero(ends == starts)
     if len(empty) == len(regions):
         raise InputError(

@@ -1,1 +1,1 @@
-"""A cohort's samples: the fan-out, quality control and comparisons."""
+"""A cohort's samples: the fan-out, quality control and the files of the result."""

@@ -4,10 +4,10 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
-from distdeconv.cohort.schema import ESTIMATES, QC
 from distdeconv.errors import InputError
 from distdeconv.paths import shown
 from distdeconv.reporting.page import write_report
+from distdeconv.results.schema import ESTIMATES, QC
 from distdeconv.stores import check_ours, mark_unfinished, write_store
 from distdeconv.tables import write_table
 

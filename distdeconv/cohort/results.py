@@ -8,8 +8,8 @@ import xarray as xr
 
 from distdeconv.arrays import share
 from distdeconv.cohort.analysis import Outcome
-from distdeconv.cohort.schema import ESTIMATES, RESULT
 from distdeconv.models.base import Estimate
+from distdeconv.results.schema import ESTIMATES, RESULT
 
 UNEXPLAINED = "unknown"
 _ALWAYS = ("reads_used", "markers_covered", "iterations", "unexplained")

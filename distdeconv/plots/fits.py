@@ -5,7 +5,6 @@ import pandas as pd
 import xarray as xr
 from matplotlib import colormaps
 
-from distdeconv.cohort.opening import open_result
 from distdeconv.errors import InputError
 from distdeconv.paths import PathLike
 from distdeconv.plots.canvas import (
@@ -22,6 +21,7 @@ from distdeconv.plots.canvas import (
     panels,
 )
 from distdeconv.reporting.composition import COLOURS, MOST_NAMED_SAMPLES, percent, proportions
+from distdeconv.results.opening import open_result
 from distdeconv.sheets import read_shares
 
 _PERCENT_TICKS = (0, 1, 5, 10, 25, 50, 75, 100)

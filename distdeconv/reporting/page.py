@@ -9,14 +9,14 @@ import xarray as xr
 from upath import UPath
 
 from distdeconv.cluster.connection import connect
-from distdeconv.cohort.groups import SheetLike, has_column, sample_labels, split_groups
-from distdeconv.cohort.opening import open_result
+from distdeconv.comparison.groups import SheetLike, has_column, sample_labels, split_groups
 from distdeconv.errors import InputError, UsageError
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.compare import CompareOptions
 from distdeconv.paths import PathLike, locate, replacing
 from distdeconv.reporting import sections
 from distdeconv.reporting.composition import MOST_GROUPS, MOST_NAMED_SAMPLES, lay_out, percent, proportions
+from distdeconv.results.opening import open_result
 from distdeconv.tables import check_replaceable
 
 _SIGN = b'<meta name="generator" content="distdeconv'

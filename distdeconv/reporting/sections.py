@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from distdeconv.cohort.compare import compare_groups
-from distdeconv.cohort.groups import Groups
+from distdeconv.comparison.compare import compare_groups
+from distdeconv.comparison.groups import Groups
 from distdeconv.reporting.composition import Composition, percent, proportions
 
 _MOST_CELLS = 100_000

@@ -7,11 +7,11 @@ import pandas as pd
 
 from distdeconv.errors import InputError
 from distdeconv.genome.index import is_autosome
-from distdeconv.limits import MAX_MARKER_CPGS
 from distdeconv.options.markers import MarkerRules
 from distdeconv.paths import shown
 from distdeconv.reference.store import Reference
 from distdeconv.reference.summaries import split_by_chunk
+from distdeconv.regions import check_sizes
 from distdeconv.selection.segmentation import GRID, line_up, segment
 
 log = logging.getLogger(__name__)
@@ -50,11 +50,7 @@ def usable_regions(
 ) -> np.ndarray:
     """Which of the user's regions are candidates. Tells of the others."""
     source = regions.attrs["source"]
-    for row in np.flatnonzero(ends - starts > MAX_MARKER_CPGS)[:1]:
-        raise InputError(
-            f"{source}, line {regions.index[row]}: the region has more CpGs than the limit of "
-            f"{MAX_MARKER_CPGS:,} for a marker."
-        )
+    check_sizes(regions, ends - starts)
     usable, causes = np.ones(len(regions), bool), []
     for cause, passes in (
         ("hold no CpG of the reference", ends > starts),

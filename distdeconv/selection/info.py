@@ -58,7 +58,7 @@ def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
         target_meth=split.target_meth[chosen],
         other_meth=split.other_meth[chosen],
     )
-    _report(search, effects[chosen], found)
+    _report(search, effects[chosen])
     return best_of(found.assign(marks=[group_name(cell_types, row) for row in marked]), len(found))
 
 
@@ -123,7 +123,7 @@ def _is_worthwhile(effects: np.ndarray, split: Split) -> np.ndarray:
     return (worth > least[:, None] * best).any(axis=1)
 
 
-def _report(search: Search, effects: np.ndarray, found: pd.DataFrame) -> None:
+def _report(search: Search, effects: np.ndarray) -> None:
     errors, names = np.sqrt(np.diag(posterior(effects))), search.reference.cell_types
     log.info(
         "Expected error of a proportion at %g×: %.2g%% for the median type, %.2g%% for the hardest (%s).",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from distdeconv.arrays import share
 from distdeconv.selection.search import Search, best_of, hits, leading, listed_once, quantile, rounded
 
 _STEP = 2**15  # candidates at a time, to keep the temporary arrays small
@@ -31,7 +32,7 @@ def pooled_hits(
             is_deep = np.median(depth, axis=0) >= settings.min_depth
             passing = np.flatnonzero(is_deep & ((depth == 0).sum(axis=0) <= settings.max_uncovered))
             depth = depth[:, passing]
-            values = meth[:, passing] / np.where(depth > 0, depth, np.nan)
+            values = share(meth[:, passing], depth)
             scores, is_hyper = rule(values, depth)
             rows, columns = leading(rounded(scores[: len(owners)]), int(keep[owners[0]]))
             places = low + passing[columns]

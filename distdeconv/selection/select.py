@@ -112,5 +112,5 @@ def _check_output(path: UPath, reference: Reference, settings: MarkerRules) -> N
     inputs = [reference.path, *([locate(settings.regions)] if settings.regions else [])]
     if any(real(each) in (real(path), *real(path).parents) for each in inputs):
         raise UsageError(f"{shown(path)} is an input, or lies inside one. Choose another output.")
-    header = ("," if path.suffix.lower() == ".csv" else "\t").join((*COLUMNS, "score", "direction"))
+    header = "\t".join((*COLUMNS, "score", "direction"))
     check_replaceable(path, header.encode(), settings.overwrite)

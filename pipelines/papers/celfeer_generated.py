@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distdeconv.cohort.statistics import two_groups
+from distdeconv.comparison.statistics import two_groups
 from distdeconv.options.papers import READ_AVERAGE_CPGS
 from distdeconv.simulation.papers import Study
 from pipelines.papers.driver import (

@@ -6,8 +6,8 @@ import pandas as pd
 from upath import UPath
 
 import distdeconv
-from distdeconv.cohort.groups import split_groups
-from distdeconv.cohort.statistics import roc_curve
+from distdeconv.comparison.groups import split_groups
+from distdeconv.comparison.statistics import roc_curve
 from distdeconv.errors import UsageError
 from distdeconv.options.compare import CompareOptions
 from distdeconv.paths import locate, shown

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from distdeconv.cohort.schema import RESULT
+from distdeconv.results.schema import RESULT
 
 
 def make_result(samples, cell_types, groups=None, failed=(), poor=(), seed=0, **columns):

@@ -1,19 +1,24 @@
 """Finds a result for the stages that follow `deconvolve`."""
 
 import xarray as xr
+from upath import UPath
 
 from distdeconv.errors import UsageError
 from distdeconv.paths import PathLike, locate, shown
 from distdeconv.stores import open_store, stored_attrs
 
 
+def store_in(source: PathLike) -> UPath:
+    """A result's folder stands for its store."""
+    path = locate(source)
+    return path / "result.zarr" if (path / "result.zarr").exists() else path
+
+
 def open_result(source: PathLike | xr.Dataset) -> xr.Dataset:
     """One model's result: a Dataset, `result.zarr`, or the folder that holds it."""
     if not isinstance(source, xr.Dataset):
-        source = locate(source)
-        if (source / "result.zarr").exists():
-            source = source / "result.zarr"
-        elif not stored_attrs(source) and (inner := sorted(source.glob("*/result.zarr"))):
+        source = store_in(source)
+        if not stored_attrs(source) and (inner := sorted(source.glob("*/result.zarr"))):
             choices = ", ".join(shown(path.parent) for path in inner[:10])
             raise UsageError(f"{shown(source)} holds results only in folders. Give one of: {choices}.")
     result = open_store(source, "result")

@@ -1,0 +1,1 @@
+"""Which cell types differ between groups of samples."""

@@ -1,0 +1,1 @@
+"""What a result holds, and how the stages after `deconvolve` find one."""
