@@ -43,7 +43,8 @@ def read_config(config: PathLike | Mapping[str, Any]) -> Plan:
                 raise UsageError(f"{source} is not valid TOML: {error}.") from None
     problems, parsed = _misplaced(content), {}
     top = {name: value for name, value in content.items() if name in TopLevel.model_fields}
-    for name, model in {"": TopLevel, **SECTIONS}.items():
+    models: dict[str, type[Options]] = {"": TopLevel, **SECTIONS}
+    for name, model in models.items():
         values = content.get(name) if name else top
         try:
             if isinstance(values, Mapping):

@@ -186,6 +186,8 @@ def open_store(source: PathLike | xr.Dataset, kind: str | None = None) -> xr.Dat
     """Open a finished reference, atlas or result, lazily. A Dataset is checked and passed through."""
     if isinstance(source, xr.Dataset):
         _check_kind(source.attrs, "the Dataset", kind)
+        if not source.attrs.get("complete", True):
+            raise InputError("the Dataset is of an unfinished store. Run the command that writes it again.")
         return source
     path = locate(source)
     root = _metadata(path)

@@ -67,6 +67,7 @@ def _setting(items: list[Item], analysis: Analysis, atlas: xr.Dataset) -> str:
         {name: value for name, value in atlas.attrs.items() if name not in ("provenance", "fingerprint")},
         {name: value for name, value in settings.parameters().items() if name not in _COHORT_OPTIONS},
         [identity(locate(path)) for path in (settings.genome, settings.mask) if path],
+        settings.model if settings.read_posteriors else None,  # another model's files have the same names
         sorted(frozenset.intersection(*forms)) if forms else [],
     )
 

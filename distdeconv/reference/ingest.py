@@ -82,6 +82,10 @@ def _layout(store: UPath, earlier: Ledger, settings: IngestOptions) -> tuple[CpG
         sites, files = earlier.sites(store), earlier.genome_files
     else:
         sites = load_genome(settings.genome) if settings.genome else CpGIndex.any_numbers()
+        if isinstance(sites.numbers, np.ndarray):
+            raise InputError(
+                f"{sites.origin} does not number every CpG, as a reference does. Give the genome's FASTA."
+            )
         if settings.mask:
             sites = apply_mask(sites, locate(settings.mask))
     wanted = settings.chunk_size or (earlier.chunk_size if earlier.finished else DEFAULT_CHUNK_SIZE)

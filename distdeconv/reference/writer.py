@@ -149,7 +149,7 @@ class ReferenceWriter:
 
 
 def _check_sample(entry: Entry, tally: Tally, chunks: np.ndarray) -> None:
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in (+tally.dropped).most_common())
+    dropped = tally.drops_in_words
     if not chunks[:, 3].any():
         raise InputError(
             f"{entry.source[0]} has no usable reads" + (f" (dropped: {dropped})." if dropped else ".")

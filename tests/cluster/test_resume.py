@@ -10,6 +10,8 @@ import xarray as xr
 
 import distdeconv
 from distdeconv.cohort import analysis
+from distdeconv.paths import locate
+from distdeconv.stores import mark_unfinished, stored_attrs
 from tests.cluster.common import config, proportions
 
 
@@ -120,3 +122,26 @@ def test_lost_posteriors_are_written_again(inputs, clean, tmp_path, tasks_run):
         assert len(os.listdir(tmp_path / "posteriors")) == 4
         (tmp_path / "posteriors/plasma3.tsv.gz").unlink()
     assert tasks_run["deconvolve"] == 4 + 1
+
+
+def test_posteriors_are_of_the_model_that_ran_last(inputs, clean, tmp_path):
+    written = []
+    for model in ("statemix", "celfie-ish", "statemix"):
+        sample, atlas = inputs / "plasma1.pat.gz", clean / "atlas.zarr"
+        distdeconv.deconvolve(sample, atlas, tmp_path, model=model, read_posteriors=True)
+        written.append((tmp_path / "posteriors/plasma1.tsv.gz").read_bytes())
+    assert written[0] == written[2] != written[1]
+
+
+def test_an_unfinished_store_is_refused_also_as_a_dataset(clean, tmp_path):
+    store = locate(shutil.copytree(clean / "atlas.zarr", tmp_path / "atlas.zarr"))
+    mark_unfinished(store, stored_attrs(store))
+    for source in (store, xr.open_zarr(store.path, consolidated=False)):
+        with pytest.raises(distdeconv.InputError, match="unfinished"):
+            distdeconv.open_store(source)
+
+
+def test_a_cpg_list_with_gaps_in_its_numbers_is_refused(inputs, tmp_path):
+    (tmp_path / "some.bed").write_text("chr1\t100\t1\nchr1\t500\t7\nchr1\t900\t8\n")
+    with pytest.raises(distdeconv.InputError, match="does not number every CpG"):
+        distdeconv.ingest(inputs / "reference.tsv", tmp_path / "out.zarr", genome=tmp_path / "some.bed")
