@@ -51,7 +51,7 @@ class Levels:
             high, low = share(sums, known)
             values = low + values * (high - low)
         self.expected: np.ndarray = np.ascontiguousarray(values.T)  # (marker, cell_type); NaN if unknown
-        variation = USUAL_DONOR_VARIATION
+        variation = np.array(USUAL_DONOR_VARIATION)
         if "state_reads" in atlas:
             reads, variation = atlas["state_reads"].values, atlas["donor_variation"].values
         self.noise = np.broadcast_to(1 / np.fmax(reads, 1) + variation, values.shape).T.copy()

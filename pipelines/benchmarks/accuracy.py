@@ -2,7 +2,7 @@
 
     python pipelines/benchmarks/accuracy.py real --data DIR [--seed N]
     python pipelines/benchmarks/accuracy.py n-state [--seed N]
-    python pipelines/benchmarks/accuracy.py donors|spike-in|verdicts|speed --folder DIR [--seed N]
+    python pipelines/benchmarks/accuracy.py donors|spike-in|verdicts|speed --folder DIR [--depth X] [--seed N]
 
 `--data` holds roadmap/ with reference.tsv, cohort.tsv and blocks.tsv. `--folder` keeps the simulated
 31-type reference between runs.
@@ -38,10 +38,8 @@ from distdeconv.models.registry import make_model
 from distdeconv.options.models import ModelOptions
 from distdeconv.simulation.molecules import Assay
 from distdeconv.simulation.papers import Study
-from distdeconv.simulation.world import World
 from distdeconv.validation.scores import nrmse
 
-DEPTH = 5
 FIRST_NEW_DONOR = 1000
 CALIBRATION = ["NRMSE", "Coverage", "Absent types: mean estimate", "with p < 0.05", "Flagged"]
 
@@ -141,7 +139,8 @@ def n_state(seed: int, samples: int = 20) -> None:
 class Simulation:
     """31 types with 400 planted markers each, and 3 donors of each at 30×."""
 
-    def __init__(self, folder: Path, seed: int) -> None:
+    def __init__(self, folder: Path, seed: int, depth: float) -> None:
+        self.depth = depth
         self.world, self.home = simulated_reference(
             folder, seed=seed, cpgs=1_200_000, cell_types=31, markers_per_type=400
         )
@@ -151,7 +150,7 @@ class Simulation:
 
     def sequence(self, shares: np.ndarray, assay: Assay | None = None) -> Fragments:
         """Each sample is from a new donor."""
-        return self.world.reads(self.panel, shares, next(self.donors), DEPTH, assay)
+        return self.world.reads(self.panel, shares, next(self.donors), self.depth, assay)
 
     def designs(self) -> dict[str, Callable[[], np.ndarray]]:
         return {
@@ -201,46 +200,35 @@ def donors(simulation: Simulation, samples: int = 20) -> None:
     print_table(["Mixtures", *CALIBRATION], calibrations)
 
 
-def spike_in(simulation: Simulation, nulls: int = 60, samples: int = 15) -> None:
+def spike_in(simulation: Simulation, nulls: int = 40, samples: int = 12) -> None:
     """The last 12 types are absent from plasma-like mixtures, but for 4 that are spiked in."""
     old, new, rare = simulation.atlas("uxm"), simulation.atlas("info"), np.arange(19, 31)
-    published, default = model_of("celfie-ish", old), model_of("statemix", new)
+    published, default, limits = model_of("celfie-ish", old), model_of("statemix", new), []
 
-    def estimates(spiked: np.ndarray, fraction: float) -> np.ndarray:
+    def scores(spiked: np.ndarray, fraction: float) -> np.ndarray:
         shares = simulation.designs()["plasma"]()
         shares[rare] = 0
         shares *= (1 - fraction * len(spiked)) / shares.sum()
         shares[spiked] = fraction
         reads = simulation.sequence(shares)
         ours = default.estimate(observe(new, reads))
-        return np.array(
-            [
-                optimum(published, observe(old, reads)),
-                ours.proportions,
-                ours.more["p_present"],
-                ours.more["detection_limit"],
-            ]
-        )
+        limits.append(ours.more["detection_limit"][rare])
+        return np.array([optimum(published, observe(old, reads)), ours.proportions, -ours.more["p_present"]])
 
-    blank = np.array([estimates(rare[:0], 0) for _ in range(nulls)])
-    thresholds, fractions, powers = np.quantile(blank[:, :2], 0.95, axis=0), 0.0025 * 2.0 ** np.arange(5), []
+    thresholds = np.quantile([scores(rare[:0], 0) for _ in range(nulls)], 0.95, axis=0)
+    fractions, powers = 0.002 * np.sqrt(5 / simulation.depth) * 2.0 ** np.arange(4), []
     for fraction in fractions:
-        hits = []
-        for at in range(samples):
-            found = estimates(rare[at % 3 :: 3], fraction)[:, rare[at % 3 :: 3]]
-            hits.append([*(found[:2] > thresholds[:, rare[at % 3 :: 3]]), found[2] < 0.05])
-        powers.append(np.mean(hits, axis=(0, 2)))
+        spiked = [rare[at % 3 :: 3] for at in range(samples)]
+        powers.append(np.mean([(scores(each, fraction) > thresholds)[:, each] for each in spiked], (0, 2)))
     rows = [
         [percent(fraction), *map(percent, power)] for fraction, power in zip(fractions, powers, strict=True)
     ]
-    for wanted in (0.5, 0.8, 0.95):
-        needed = [
-            np.exp(np.interp(wanted, np.maximum.accumulate(power), np.log(fractions)))
-            for power in np.transpose(powers)
-        ]
+    rising = np.maximum.accumulate(powers).T
+    for wanted in (0.8, 0.95):
+        needed = [np.exp(np.interp(wanted, power, np.log(fractions), right=np.nan)) for power in rising]
         rows.append([f"needed for {wanted:.0%}", *map(percent, needed)])
-    print_table(["Spike-in", "celfie-ish, uxm", "statemix, info", "by p_present < 0.05"], rows)
-    print("Median detection_limit:", percent(np.median(blank[:, 3, rare])), "\n")
+    print_table(["Spike-in", "celfie-ish, uxm", "statemix, info", "the same, by p_present"], rows)
+    print("Median detection_limit:", percent(np.median(limits[:nulls])), "\n")
 
 
 def verdicts(simulation: Simulation, samples: int = 20) -> None:
@@ -270,7 +258,7 @@ def verdicts(simulation: Simulation, samples: int = 20) -> None:
             "another genome": (
                 model,
                 atlas,
-                elsewhere(simulation.world, atlas, plasma(), next(simulation.donors)),
+                elsewhere(simulation, atlas, plasma()),
             ),
         }
         for name, (judge, markers, sample) in cases.items():
@@ -278,10 +266,11 @@ def verdicts(simulation: Simulation, samples: int = 20) -> None:
     print_table(["Sample", *FLAGS], [[name, *flags(estimates)] for name, estimates in found.items()])
 
 
-def elsewhere(world: World, atlas: xr.Dataset, shares: np.ndarray, donor: int) -> Fragments:
+def elsewhere(simulation: Simulation, atlas: xr.Dataset, shares: np.ndarray) -> Fragments:
     """Reads whose CpG numbers are off by some hundreds, as those of another build are."""
+    world, donor = simulation.world, next(simulation.donors)
     ranges, shift = np.column_stack(site_ranges(atlas)), 300 + donor % 500
-    return world.reads(world.panel(ranges + shift), shares, donor, DEPTH).shifted(-shift)
+    return world.reads(world.panel(ranges + shift), shares, donor, simulation.depth).shifted(-shift)
 
 
 def speed(simulation: Simulation) -> None:
@@ -324,6 +313,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["real", "n-state", *simulated])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--folder", type=Path)
+    parser.add_argument("--depth", type=float, default=5)
     parser.add_argument("--seed", type=int, default=2027)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -333,4 +323,4 @@ if __name__ == "__main__":
         real(arguments.data or parser.error("real needs --data"), arguments.seed)
     else:
         folder = arguments.folder or parser.error(f"{arguments.part} needs --folder")
-        simulated[arguments.part](Simulation(folder.resolve(), arguments.seed))
+        simulated[arguments.part](Simulation(folder.resolve(), arguments.seed, arguments.depth))
