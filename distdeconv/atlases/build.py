@@ -17,7 +17,7 @@ from distdeconv.cluster.forecast import Needs
 from distdeconv.cluster.jobs import map_reduce
 from distdeconv.cluster.resume import resumable
 from distdeconv.errors import InputError
-from distdeconv.options.atlas import AtlasOptions
+from distdeconv.options.base import ComputeOptions
 from distdeconv.paths import PathLike, locate, shown
 from distdeconv.reference.batches import load_batch, plan_batches
 from distdeconv.reference.store import Reference
@@ -40,23 +40,22 @@ def atlas(
     `markers` is a marker list, a published UXM atlas or any list of regions. `options` are those of
     `distdeconv atlas`.
     """
-    settings = AtlasOptions.parse(options)
-    with connect(settings):
+    with connect(ComputeOptions.parse(options)):
         source, regions = Reference.open(reference), read_regions(markers)
-        digest = fingerprint(__version__, source.fingerprint, regions.to_numpy(), settings.parameters())
+        digest = fingerprint(__version__, source.fingerprint, regions.to_numpy())
         if output is None:
-            return _estimate(source, regions, settings, digest)
+            return _estimate(source, regions, digest)
         store = locate(output)
         with resumable(store, digest):
             if check_ours(store, "atlas").get("fingerprint") == digest and is_whole(store):
                 log.info("%s is up to date.", shown(store))
                 return open_store(store).load()
-            estimated = _estimate(source, regions, settings, digest)
+            estimated = _estimate(source, regions, digest)
             write_store(estimated, store)
             return estimated
 
 
-def _estimate(reference: Reference, regions: pd.DataFrame, settings: AtlasOptions, digest: str) -> xr.Dataset:
+def _estimate(reference: Reference, regions: pd.DataFrame, digest: str) -> xr.Dataset:
     sites = reference.sites()
     starts, ends = place_markers(regions, sites)
     repeated = pd.DataFrame({"start": starts, "end": ends}).duplicated().to_numpy() & (ends > starts)
@@ -69,7 +68,7 @@ def _estimate(reference: Reference, regions: pd.DataFrame, settings: AtlasOption
     items = [(starts[batch], ends[batch]) for batch in batches]
     largest = max(int((stop - start).sum()) for start, stop in items) * len(reference.samples)
     needs = Needs(_CHUNK_BYTES_PER_CPG * reference.chunk_size + _BYTES_PER_SAMPLE_CPG * largest)
-    parts = map_reduce("atlas", _estimate_part, add, items, reference, settings, needs=needs)
+    parts = map_reduce("atlas", _estimate_part, add, items, reference, needs=needs)
     order = np.concatenate(batches)
     arrays = {name: _joined(name, [part[name] for part in parts]) for name in parts[0]}
     for name, covered in zip(reference.cell_types, arrays["depth"].sum(axis=1), strict=True):
@@ -77,11 +76,7 @@ def _estimate(reference: Reference, regions: pd.DataFrame, settings: AtlasOption
             raise InputError(f"{shown(reference.path)}: cell type '{name}' has no read at any marker.")
     arrays |= site_arrays(regions.iloc[order], starts[order], ends[order], sites)
     arrays["n_donors"] = reference.samples.groupby("cell_type", sort=False)["donor"].nunique()
-    provenance = {
-        "reference": shown(reference.path),
-        "markers": regions.attrs["source"],
-        **settings.parameters(),
-    }
+    provenance = {"reference": shown(reference.path), "markers": regions.attrs["source"]}
     estimated = assemble(
         regions.iloc[order],
         reference.cell_types,
@@ -94,9 +89,9 @@ def _estimate(reference: Reference, regions: pd.DataFrame, settings: AtlasOption
 
 
 def _estimate_part(
-    markers: tuple[np.ndarray, np.ndarray], reference: Reference, settings: AtlasOptions
+    markers: tuple[np.ndarray, np.ndarray], reference: Reference
 ) -> list[dict[str, np.ndarray]]:
-    return [estimate_batch(load_batch(reference, *markers), settings)]
+    return [estimate_batch(load_batch(reference, *markers))]
 
 
 def _joined(name: str, parts: list[np.ndarray]) -> np.ndarray:

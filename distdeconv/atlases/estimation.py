@@ -3,11 +3,10 @@
 import numpy as np
 
 from distdeconv.atlases.states import state_arrays
-from distdeconv.options.atlas import AtlasOptions
 from distdeconv.reference.batches import MarkerBatch
 
 
-def estimate_batch(batch: MarkerBatch, options: AtlasOptions) -> dict[str, np.ndarray]:
+def estimate_batch(batch: MarkerBatch) -> dict[str, np.ndarray]:
     """Arrays named as in the schema. A marker's values must not depend on the others in its batch."""
     arrays = count_arrays(batch)
     return arrays | state_arrays(batch) if "bins" in arrays else arrays

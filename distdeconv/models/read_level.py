@@ -7,7 +7,7 @@ import numpy as np
 
 from distdeconv.accelerate import vector_kernel
 from distdeconv.clipping import MarkerReads
-from distdeconv.fragments import UNOBSERVED
+from distdeconv.fragments import METHYLATED, UNOBSERVED
 from distdeconv.models.base import Likelihood, LikelihoodModel
 from distdeconv.models.observed import Observed
 
@@ -50,9 +50,10 @@ class ReadModel(LikelihoodModel):
         return observed.reads.take(self.usable_markers[observed.reads.marker] & (observed.reads.count > 0))
 
     def units(self, reads: MarkerReads, merge: bool = True) -> Units:
-        heads = np.flatnonzero(np.diff(reads.molecule, prepend=-1))
-        if (self.options.read_unit or self.default_read_unit) == "molecule" and len(heads) < reads.n_rows:
-            return Units(reads, heads)
+        is_whole = (self.options.read_unit or self.default_read_unit) == "molecule"
+        if is_whole and not np.diff(reads.molecule).all():
+            reads = _each_call_once(reads)
+            return Units(reads, np.flatnonzero(np.diff(reads.molecule, prepend=-1)))
         reads = reads.distinct() if merge else reads
         return Units(reads, np.arange(reads.n_rows))
 
@@ -60,6 +61,21 @@ class ReadModel(LikelihoodModel):
         """The likelihood, and the (first) piece of read that each of its rows stands for."""
         units = self.units(reads, merge)
         return self.rows(units), units.pieces.take(units.heads)
+
+
+def _each_call_once(reads: MarkerReads) -> MarkerReads:
+    """Where markers overlap, a molecule's calls stay with the marker that starts first."""
+    ends = reads.begin + reads.length
+    begin = np.clip(np.append(0, np.maximum.accumulate(ends)[:-1]), reads.begin, ends)
+    if (begin == reads.begin).all():
+        return reads
+    n_meth, n_observed = (
+        np.diff(np.append(0, np.cumsum(counted))[[begin, ends]], axis=0)[0]
+        for counted in (reads.calls == METHYLATED, reads.calls != UNOBSERVED)
+    )
+    cpg = reads.cpg + begin - reads.begin
+    trimmed = reads._replace(cpg=cpg, begin=begin, length=ends - begin, n_meth=n_meth, n_observed=n_observed)
+    return trimmed.take(n_observed > 0)
 
 
 def call_logs(methylation: np.ndarray) -> np.ndarray:

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from distdeconv.options.atlas import AtlasOptions
-from distdeconv.options.base import FilePath, OneOrMany, Options, StorageOptions
+from distdeconv.options.base import ComputeOptions, FilePath, OneOrMany, Options, StorageOptions
 from distdeconv.options.deconvolve import DeconvolveOptions
 from distdeconv.options.ingest import IngestOptions
 from distdeconv.options.markers import MarkerOptions
@@ -69,7 +68,7 @@ class MarkersSection(MarkerOptions):
     output: FilePath | None = None
 
 
-class AtlasSection(AtlasOptions):
+class AtlasSection(ComputeOptions):
     reference: FilePath | None = None
     markers: FilePath | None = None
     output: FilePath | None = None

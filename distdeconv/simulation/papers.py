@@ -17,7 +17,6 @@ from distdeconv.clipping import MarkerReads, clip
 from distdeconv.fragments import Fragments
 from distdeconv.genome.index import Contig
 from distdeconv.models.observed import Observed
-from distdeconv.options.atlas import AtlasOptions
 from distdeconv.options.papers import PaperOptions
 from distdeconv.reference.batches import MarkerBatch
 
@@ -129,7 +128,7 @@ class Study:
         types, n_cpgs = np.arange(len(self.known)), self.n_markers * self.length
         reads = [self._clipped(self.reference_reads(at)).distinct() for at in types.tolist()]
         batch = MarkerBatch(np.append(self.starts, n_cpgs), reads, types >= 0, types, np.zeros_like(types))
-        arrays = estimate_batch(batch, AtlasOptions()) if states else count_arrays(batch)
+        arrays = estimate_batch(batch) if states else count_arrays(batch)
         arrays |= self._true_arrays() if exact else {}
         arrays |= {
             "n_cpgs": np.full(self.n_markers, self.length),

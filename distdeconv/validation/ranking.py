@@ -15,7 +15,6 @@ from distdeconv.errors import InputError
 from distdeconv.models.base import Likelihood
 from distdeconv.models.celfie_ish import methylation
 from distdeconv.models.read_level import call_logs, pattern_logs
-from distdeconv.options.atlas import AtlasOptions
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.models import ModelOptions
 from distdeconv.paths import PathLike, locate, shown
@@ -87,7 +86,7 @@ def _rank_batch(item: tuple[np.ndarray, np.ndarray, np.ndarray], reference: Refe
             "n_cpgs": ends - starts,
             "median_cpgs_per_read": np.where(lengths.any(axis=1), middle, np.nan),
             "single_cpg_reads": share(lengths[:, 1], total[:, 0]),
-            "bic": estimate_batch(batch, AtlasOptions())["bic"],
+            "bic": estimate_batch(batch)["bic"],
         }
     )
 

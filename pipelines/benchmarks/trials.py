@@ -15,7 +15,6 @@ from distdeconv.clipping import clip
 from distdeconv.formats.pat_writer import write_pat
 from distdeconv.fragments import Fragments
 from distdeconv.models.observed import Observed
-from distdeconv.options.atlas import AtlasOptions
 from distdeconv.paths import locate
 from distdeconv.reference.batches import MarkerBatch
 from distdeconv.simulation.world import World
@@ -40,7 +39,7 @@ def atlas_of(markers: pd.DataFrame, reference: dict[str, Sequence[Fragments]]) -
     batch = MarkerBatch(
         np.append(0, np.cumsum(ends - starts)), reads, np.ones(len(reads), bool), types, donors
     )
-    arrays = estimate_batch(batch, AtlasOptions()) | {"n_cpgs": ends - starts}
+    arrays = estimate_batch(batch) | {"n_cpgs": ends - starts}
     return assemble(markers.assign(target=markers.get("target", "")), list(reference), arrays)
 
 

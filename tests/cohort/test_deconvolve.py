@@ -173,6 +173,23 @@ def test_reads_of_5000_cpgs_give_their_true_shares(tmp_path):
     assert np.isfinite(result["log_likelihood"][0])
 
 
+def test_a_molecule_counts_each_call_once_where_markers_overlap(tmp_path):
+    columns = {"A_meth": 9, "A_depth": 10, "B_meth": 2, "B_depth": 10}
+    pd.DataFrame({"chrom": "chr1", "cpg": range(1, 9), **columns}).to_csv(tmp_path / "atlas.csv", index=False)
+    reads = write_pat(tmp_path / "a.pat", [(0, "CC.TCCTC", 5), (1, "TTTCT", 3), (4, "C.", 1)])
+    whole, overlapping = (
+        distdeconv.deconvolve(
+            reads,
+            tmp_path / "atlas.csv",
+            markers=pd.DataFrame({"chr": "chr1", **ranges}),
+            read_unit="molecule",
+        )
+        for ranges in ({"startCpG": [1], "endCpG": [9]}, {"startCpG": [3, 1, 2], "endCpG": [9, 6, 4]})
+    )
+    for name in ("proportion", "log_likelihood", "reads_used"):
+        np.testing.assert_allclose(overlapping[name], whole[name])
+
+
 def count_table(path, names, meth, depth, ending="DEPTH"):
     starts = 1000 * np.arange(1, meth.shape[1] + 1)
     columns = {"CHROM": "chr1", "START": starts, "END": starts + 500}
