@@ -1,7 +1,0 @@
-"""Options of `atlas`."""
-
-from distdeconv.options.base import ComputeOptions
-
-
-class AtlasOptions(ComputeOptions):
-    pass
