@@ -142,6 +142,9 @@ def test_an_unfinished_store_is_refused_also_as_a_dataset(clean, tmp_path):
 
 
 def test_a_cpg_list_with_gaps_in_its_numbers_is_refused(inputs, tmp_path):
-    (tmp_path / "some.bed").write_text("chr1\t100\t1\nchr1\t500\t7\nchr1\t900\t8\n")
+    kept = [*range(1, 50), *range(80, 130)]
+    (tmp_path / "some.bed").write_text(
+        "".join(f"chr1\t{1_000 + 100 * number}\t{number}\n" for number in kept)
+    )
     with pytest.raises(distdeconv.InputError, match="does not number every CpG"):
         distdeconv.ingest(inputs / "reference.tsv", tmp_path / "out.zarr", genome=tmp_path / "some.bed")
