@@ -13,7 +13,7 @@ from distdeconv.options.simulate import SimulateOptions
 @flags_for(SimulateOptions)
 @flags_for(DesignOptions)
 def command(output: str, **options: Any) -> None:
-    """Simulate a genome, reference samples and plasma with known proportions."""
+    """Simulate references and plasma with a known truth."""
     from distdeconv.paths import shown
 
     truth = distdeconv.simulate(output, **given(options))
