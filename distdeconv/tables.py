@@ -72,7 +72,7 @@ class Table:
         return InputError(f"{self.source}, line {self.cells.index[row]}: {cause}")
 
     def text(self, column: int) -> np.ndarray:
-        typed = self.cells[column].astype(object).fillna("").astype(str).str.strip()
+        typed = self.cells[column].astype(str).where(self.cells[column].notna(), "").str.strip()
         return typed.str.replace(_TEXT_MARK, "", regex=True).to_numpy(object)
 
     def numbers(self, columns: Iterable[int]) -> np.ndarray:
