@@ -25,7 +25,7 @@ def demo(output: PathLike | None = None, **options: Any) -> xr.Dataset:
     settings = ComputeOptions.parse(options)
     with connect(settings), ExitStack() as stack:
         folder = locate(output or stack.enter_context(tempfile.TemporaryDirectory()))
-        truth = simulate(folder, overwrite=settings.overwrite)["proportion"]
+        truth = simulate(folder, cpgs=100_000, overwrite=settings.overwrite)["proportion"]
         reference = ingest(
             folder / "reference.tsv",
             folder / "reference.zarr",

@@ -10,7 +10,7 @@ import numpy as np
 from distdeconv.fragments import Fragments
 from distdeconv.reference.packing import pack, unpack
 
-_HELD_BYTES = 2**27  # the rest waits in a temporary file
+_HELD_BYTES = 2**25  # the rest waits, packed, in a temporary file
 
 
 def by_chunk(
