@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,12 @@ def data():
     if "DISTDECONV_TEST_DATA" not in os.environ:
         pytest.skip("DISTDECONV_TEST_DATA is not set")
     return Path(os.environ["DISTDECONV_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell's background jobs ignore Ctrl-C, which the tests of interruption rely on."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -134,7 +134,6 @@ def test_a_full_disk_in_each_stage_ends_cleanly(inputs, clean, tmp_path, cli, mo
 
 
 def test_ctrl_c_or_sigterm_in_each_stage_ends_cleanly(inputs, clean, tmp_path, cli, monkeypatch):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     job = write_config(tmp_path, inputs)
     for stage, sent in zip(STAGES.values(), [signal.SIGINT, signal.SIGTERM] * 2, strict=True):
         with monkeypatch.context() as patch:
