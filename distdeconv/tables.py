@@ -13,7 +13,7 @@ import pandas as pd
 from upath import UPath
 
 from distdeconv.errors import InputError, suggest
-from distdeconv.formats.streams import inflated, whole_lines
+from distdeconv.io.streams import inflated, whole_lines
 from distdeconv.paths import replacing, shown
 
 Start = Literal["header", "data"] | None

@@ -12,9 +12,9 @@ LAYERS = """
 __init__ accelerate arrays errors limits redaction
 fragments options remote
 clipping paths
-locking formats.bgzf formats.scanning
-stores formats.contigs formats.streams
-cluster config formats.text tables
+io locking
+stores
+cluster config tables
 genome sheets
 contig_variables formats regions
 reference

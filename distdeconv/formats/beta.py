@@ -9,9 +9,9 @@ from upath import UPath
 from distdeconv.errors import InputError
 from distdeconv.formats.numbered import needs_numbers
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.streams import inflated
 from distdeconv.fragments import Fragments
 from distdeconv.genome.builds import check_total
+from distdeconv.io.streams import inflated
 from distdeconv.paths import file_name, open_bytes, shown
 
 _BATCH_CPGS = 2**18

@@ -8,7 +8,7 @@ from upath import UPath
 
 from distdeconv.accelerate import inline, kernel
 from distdeconv.errors import InputError
-from distdeconv.formats.streams import inflated
+from distdeconv.io.streams import inflated
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ from distdeconv.formats.pairing import NO_MATE
 from distdeconv.formats.positioned import Reading, reader_functions
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.records import Parser, Records, end_row
-from distdeconv.formats.scanning import (
+from distdeconv.fragments import METHYLATED, UNMETHYLATED
+from distdeconv.genome.index import MAX_POSITION
+from distdeconv.io.scanning import (
     COMMA,
     DOT,
     MINUS,
@@ -26,9 +28,7 @@ from distdeconv.formats.scanning import (
     next_record,
     number_field,
 )
-from distdeconv.formats.text import TextFile
-from distdeconv.fragments import METHYLATED, UNMETHYLATED
-from distdeconv.genome.index import MAX_POSITION
+from distdeconv.io.text import TextFile
 from distdeconv.limits import MAX_READ_COUNT
 from distdeconv.paths import shown
 

@@ -7,7 +7,9 @@ from distdeconv.accelerate import kernel
 from distdeconv.formats.positioned import Reading, open_as, reader_functions
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.records import Parser, Records, end_row, read_mate_key
-from distdeconv.formats.scanning import (
+from distdeconv.fragments import METHYLATED, UNMETHYLATED
+from distdeconv.genome.index import MAX_POSITION
+from distdeconv.io.scanning import (
     MINUS,
     NEWLINE,
     SPACE,
@@ -17,8 +19,6 @@ from distdeconv.formats.scanning import (
     next_record,
     number_field,
 )
-from distdeconv.fragments import METHYLATED, UNMETHYLATED
-from distdeconv.genome.index import MAX_POSITION
 
 _PASSED, _INSERTED, _BAD_SYMBOL = 2, 3, 255
 _MEANING = np.full(256, _BAD_SYMBOL, np.uint8)

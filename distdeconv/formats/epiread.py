@@ -13,7 +13,11 @@ from distdeconv.formats.pairing import NO_MATE
 from distdeconv.formats.positioned import Reading, open_as
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.records import NEXT_CPG, NO_POSITION, Parser, Records, end_row, read_mate_key
-from distdeconv.formats.scanning import (
+from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, Fragments
+from distdeconv.genome.builds import no_shared_contig, wrong_build
+from distdeconv.genome.index import MAX_POSITION
+from distdeconv.genome.load import load_genome
+from distdeconv.io.scanning import (
     COMMA,
     DOT,
     NEWLINE,
@@ -26,10 +30,6 @@ from distdeconv.formats.scanning import (
     next_record,
     skip_blanks,
 )
-from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, Fragments
-from distdeconv.genome.builds import no_shared_contig, wrong_build
-from distdeconv.genome.index import MAX_POSITION
-from distdeconv.genome.load import load_genome
 from distdeconv.paths import shown
 
 _BAD_SYMBOL = 255

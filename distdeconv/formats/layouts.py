@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from distdeconv.formats.text import TextFile
+from distdeconv.io.text import TextFile
 
 
 class Layout(NamedTuple):

@@ -9,7 +9,8 @@ from distdeconv.formats.pairing import NO_MATE
 from distdeconv.formats.positioned import Reading, open_as, reader_functions
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.records import NEXT_CPG, Parser, Records, end_row
-from distdeconv.formats.scanning import (
+from distdeconv.genome.index import MAX_POSITION
+from distdeconv.io.scanning import (
     NEWLINE,
     SPACE,
     next_field,
@@ -18,7 +19,6 @@ from distdeconv.formats.scanning import (
     number_field,
     skip_blanks,
 )
-from distdeconv.genome.index import MAX_POSITION
 from distdeconv.limits import MAX_READ_COUNT
 
 _PROBLEMS = (

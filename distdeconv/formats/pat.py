@@ -9,10 +9,13 @@ from upath import UPath
 from distdeconv.accelerate import kernel
 from distdeconv.formats import tabix
 from distdeconv.formats.binning import BinningIndex
-from distdeconv.formats.contigs import contig_names
 from distdeconv.formats.numbered import needs_numbers, on_query
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.scanning import (
+from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, Fragments
+from distdeconv.genome.builds import check_numbers, merge_ranges
+from distdeconv.genome.index import Contig
+from distdeconv.io.contigs import contig_names
+from distdeconv.io.scanning import (
     HASH,
     NEWLINE,
     SPACE,
@@ -22,10 +25,7 @@ from distdeconv.formats.scanning import (
     skip_blanks,
     whole_number,
 )
-from distdeconv.formats.text import TextFile
-from distdeconv.fragments import METHYLATED, UNMETHYLATED, UNOBSERVED, Fragments
-from distdeconv.genome.builds import check_numbers, merge_ranges
-from distdeconv.genome.index import Contig
+from distdeconv.io.text import TextFile
 from distdeconv.limits import MAX_CPG_NUMBER, MAX_READ_COUNT, MAX_READ_CPGS
 from distdeconv.paths import shown
 

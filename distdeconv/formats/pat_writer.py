@@ -8,9 +8,9 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.accelerate import inline, kernel
-from distdeconv.formats import bgzf
 from distdeconv.fragments import UNOBSERVED, Fragments
 from distdeconv.genome.index import Contig
+from distdeconv.io import bgzf
 from distdeconv.limits import MAX_READ_COUNT
 from distdeconv.paths import replacing
 

@@ -14,11 +14,11 @@ from distdeconv.formats.mates import Mates, join_mates
 from distdeconv.formats.placing import NOWHERE, Evidence, Grid, assemble, count_along, find_sites
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.records import NO_POSITION, Parser, Records
-from distdeconv.formats.text import TextFile
 from distdeconv.fragments import Fragments
 from distdeconv.genome.builds import no_shared_contig, wrong_build
 from distdeconv.genome.index import CpGIndex
 from distdeconv.genome.load import load_genome
+from distdeconv.io.text import TextFile
 from distdeconv.paths import shown
 
 Batch = tuple[list[str], Records]

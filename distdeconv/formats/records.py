@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distdeconv.accelerate import inline
-from distdeconv.formats.contigs import contig_names
 from distdeconv.formats.pairing import NO_MATE
-from distdeconv.formats.scanning import field_hash, number_field, skip_blanks
-from distdeconv.formats.text import TextFile
+from distdeconv.io.contigs import contig_names
+from distdeconv.io.scanning import field_hash, number_field, skip_blanks
+from distdeconv.io.text import TextFile
 
 NEXT_CPG = -(2**40)  # the position of a call that the file places only by counting CpGs
 NO_POSITION = NEXT_CPG + 1

@@ -12,10 +12,10 @@ from upath import UPath
 from distdeconv.errors import InputError, UsageError
 from distdeconv.formats.layouts import find_layout
 from distdeconv.formats.query import Query, Tally
-from distdeconv.formats.streams import inflated
-from distdeconv.formats.text import TextFile
 from distdeconv.fragments import Fragments
 from distdeconv.genome.mask import blank_masked
+from distdeconv.io.streams import inflated
+from distdeconv.io.text import TextFile
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import file_name
 

@@ -9,8 +9,8 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.formats import bgzf
 from distdeconv.formats.binning import BinningIndex, find_index, merge_intervals
+from distdeconv.io import bgzf
 from distdeconv.paths import open_bytes, shown
 
 SMALL_FILE_BYTES = 2**21  # read whole in a tenth of a second

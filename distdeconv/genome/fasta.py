@@ -7,8 +7,8 @@ from upath import UPath
 
 from distdeconv.accelerate import kernel
 from distdeconv.errors import InputError
-from distdeconv.formats.streams import inflated
 from distdeconv.genome.index import Contig, CpGIndex, contig_key, is_chromosome
+from distdeconv.io.streams import inflated
 from distdeconv.paths import shown
 
 _HEADER = ord(">")

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from distdeconv.accelerate import kernel
-from distdeconv.formats.contigs import contig_names
-from distdeconv.formats.scanning import (
+from distdeconv.genome.index import MAX_POSITION
+from distdeconv.io.contigs import contig_names
+from distdeconv.io.scanning import (
     DOT,
     NEWLINE,
     field_end,
@@ -16,8 +17,7 @@ from distdeconv.formats.scanning import (
     next_record,
     number_field,
 )
-from distdeconv.formats.text import TextFile
-from distdeconv.genome.index import MAX_POSITION
+from distdeconv.io.text import TextFile
 
 _GATK_NO_VARIANT = np.frombuffer(b"<NON_REF>", np.uint8)
 _NO_VARIANT = np.frombuffer(b"<*>", np.uint8)

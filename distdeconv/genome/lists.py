@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from distdeconv.errors import InputError
-from distdeconv.formats.text import TextFile
 from distdeconv.genome.fasta import number_contigs
 from distdeconv.genome.index import Contig, CpGIndex, contig_key
 from distdeconv.genome.intervals import read_intervals
+from distdeconv.io.text import TextFile
 from distdeconv.paths import shown
 
 

@@ -5,11 +5,11 @@ from functools import lru_cache
 
 from upath import UPath
 
-from distdeconv.formats.streams import inflated
-from distdeconv.formats.text import TextFile
 from distdeconv.genome.fasta import read_fasta
 from distdeconv.genome.index import CpGIndex
 from distdeconv.genome.lists import read_cpg_list
+from distdeconv.io.streams import inflated
+from distdeconv.io.text import TextFile
 from distdeconv.paths import PathLike, identity, locate
 
 _loading = threading.Lock()

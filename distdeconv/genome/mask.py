@@ -7,11 +7,11 @@ import numpy as np
 
 from distdeconv.accelerate import kernel
 from distdeconv.errors import UsageError
-from distdeconv.formats.text import TextFile
 from distdeconv.fragments import UNOBSERVED, Fragments, first_at_least
 from distdeconv.genome.builds import check_lengths, no_shared_contig
 from distdeconv.genome.index import CpGIndex, contig_key, is_chromosome
 from distdeconv.genome.intervals import read_intervals
+from distdeconv.io.text import TextFile
 from distdeconv.paths import PathLike, file_name, locate, shown
 
 

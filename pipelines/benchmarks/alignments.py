@@ -21,11 +21,11 @@ import pysam
 from measure import DISTDECONV, measure_command, print_table
 
 import distdeconv
-from distdeconv.formats import bgzf
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.registry import detect, read_sample
 from distdeconv.genome.index import CpGIndex
 from distdeconv.genome.load import load_genome
+from distdeconv.io import bgzf
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import locate
 from distdeconv.simulation.sequence import write_fasta

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 from measure import DISTDECONV, measure_call, measure_command, print_table
 
 import distdeconv
-from distdeconv.formats.streams import inflated
+from distdeconv.io.streams import inflated
 from distdeconv.options.models import ModelName
 from distdeconv.paths import locate
 

@@ -14,13 +14,13 @@ from measure import measure_call, print_table
 from upath import UPath
 
 import distdeconv
-from distdeconv.formats import bgzf
 from distdeconv.formats.pat_writer import write_pat
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.registry import detect, read_sample
-from distdeconv.formats.streams import inflated
 from distdeconv.fragments import Fragments
 from distdeconv.genome.index import Contig, CpGIndex
+from distdeconv.io import bgzf
+from distdeconv.io.streams import inflated
 from distdeconv.simulation.world import World
 
 CPGS = 100_000  # of the one simulated contig; larger genomes repeat it

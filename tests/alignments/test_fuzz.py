@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from distdeconv.errors import InputError
-from distdeconv.formats import bgzf
 from distdeconv.genome.load import load_genome
+from distdeconv.io import bgzf
 from tests.alignments.reading import only, read
 from tests.alignments.writing import Genome, sequence_molecules, write_alignments
 

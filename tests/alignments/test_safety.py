@@ -11,11 +11,11 @@ import pysam
 import pytest
 
 from distdeconv.errors import InputError
-from distdeconv.formats import bgzf
 from distdeconv.formats.alignments import reader
 from distdeconv.formats.query import Query
 from distdeconv.genome.index import CpGIndex
 from distdeconv.genome.load import load_genome
+from distdeconv.io import bgzf
 from distdeconv.paths import locate
 from tests.alignments.reading import only, read, read_parts, restricted
 from tests.alignments.writing import Genome, record, sequence_molecules, write_alignments

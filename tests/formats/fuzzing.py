@@ -9,10 +9,11 @@ from pathlib import Path
 import pysam
 
 from distdeconv.errors import InputError
-from distdeconv.formats import bgzf, tabix
-from distdeconv.formats.streams import inflated
+from distdeconv.formats import tabix
 from distdeconv.genome.load import load_genome
 from distdeconv.genome.mask import apply_mask
+from distdeconv.io import bgzf
+from distdeconv.io.streams import inflated
 from distdeconv.paths import locate
 from tests import text_files as files
 from tests.genomes import made_up_genome, markers_of, rows_on

@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distdeconv.errors import InputError
-from distdeconv.formats import streams, tabix, text
+from distdeconv.formats import tabix
 from distdeconv.genome.load import load_genome
+from distdeconv.io import streams, text
 from tests.genomes import cut_to, made_up_genome, markers_of, rows_on
 from tests.reads import to_rows
 from tests.text_files import bgzip, molecules, read_file, write_epibed, write_epiread, write_lines, write_mhap

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distdeconv.errors import InputError, UsageError
-from distdeconv.formats import streams
 from distdeconv.genome import fasta
 from distdeconv.genome.builds import build_name, check_total
 from distdeconv.genome.index import CpGIndex
 from distdeconv.genome.load import load_genome
 from distdeconv.genome.mask import apply_mask
+from distdeconv.io import streams
 from distdeconv.paths import locate
 from distdeconv.regions import number_ranges, read_regions
 from tests.genomes import made_up_genome, markers_of, rows_on

@@ -11,10 +11,10 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.formats import bgzf
 from distdeconv.formats.alignments.header import Header, split_header
 from distdeconv.formats.alignments.records import UNPLACED, whole_records
 from distdeconv.formats.binning import BinningIndex, find_index
+from distdeconv.io import bgzf
 from distdeconv.paths import identity, open_bytes, shown
 
 log = logging.getLogger(__name__)

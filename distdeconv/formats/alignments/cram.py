@@ -9,7 +9,7 @@ from upath import UPath
 
 from distdeconv.errors import InputError
 from distdeconv.formats.alignments.records import UNPLACED
-from distdeconv.formats.bgzf import BATCH_BYTES
+from distdeconv.io.bgzf import BATCH_BYTES
 from distdeconv.paths import identity, open_bytes, shown
 
 MAGIC = b"CRAM"

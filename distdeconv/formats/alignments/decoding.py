@@ -20,7 +20,7 @@ from isal import igzip, isal_zlib
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.formats.streams import inflated
+from distdeconv.io.streams import inflated
 from distdeconv.paths import identity, is_local, open_bytes, shown
 
 _SAMTOOLS = """

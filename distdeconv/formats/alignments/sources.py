@@ -8,12 +8,12 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.formats import bgzf
 from distdeconv.formats.alignments import bam, cram
 from distdeconv.formats.alignments.decoding import decoding
 from distdeconv.formats.alignments.header import Header, split_header
 from distdeconv.formats.alignments.records import whole_records
-from distdeconv.formats.streams import inflated
+from distdeconv.io import bgzf
+from distdeconv.io.streams import inflated
 from distdeconv.paths import open_bytes, shown
 
 

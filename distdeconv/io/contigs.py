@@ -3,7 +3,7 @@
 import numpy as np
 
 from distdeconv.accelerate import kernel
-from distdeconv.formats.scanning import field_end, field_hash, same_field
+from distdeconv.io.scanning import field_end, field_hash, same_field
 
 _LONGEST_NAME = 256
 

@@ -9,7 +9,7 @@ from isal import igzip, isal_zlib
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.formats import bgzf
+from distdeconv.io import bgzf
 from distdeconv.limits import MAX_LINE_BYTES
 from distdeconv.paths import open_bytes, shown
 

@@ -10,7 +10,7 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.formats.streams import bad_line, inflated, line_error, whole_lines
+from distdeconv.io.streams import bad_line, inflated, line_error, whole_lines
 from distdeconv.paths import open_bytes, shown
 
 _HEAD_BYTES = 2**15
