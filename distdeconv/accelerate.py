@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,7 +30,7 @@ def inline(function: Function) -> Function:
 
 def _compile(function: Function, **options: Any) -> Function:
     function.__qualname__ += _cache_suffix(cast(FunctionType, function))
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no writable folder: compile in each process instead
         compiled.enable_caching()
     return cast(Function, compiled)

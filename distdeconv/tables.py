@@ -153,7 +153,7 @@ def _first_row(lines: list[str], recognised: int, separator: str) -> int:
 
 
 def read_lines(path: UPath) -> list[str]:
-    data = b"".join(map(bytes, whole_lines(inflated(path), shown(path))))
+    data = b"".join(whole_lines(inflated(path), shown(path)))
     try:
         return io.StringIO(data.decode(), newline=None).read().split("\n")
     except UnicodeDecodeError as error:

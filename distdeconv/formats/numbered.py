@@ -23,7 +23,7 @@ def on_query(reads: Fragments, query: Query, tally: Tally) -> Fragments:
     reads = reads.shifted(-numbers.start)
     start, stop = query.span or (0, len(numbers))
     own = (reads.first >= start) & ((reads.first < stop) | (stop == len(numbers)))
+    tally.seen += int(reads.count.sum(where=own))
     inside = (reads.first >= 0) & (reads.end <= len(numbers))
-    tally.seen += int(reads.count[own].sum())
     tally.dropped["unknown_contig"] += int(reads.count[own & ~inside].sum())
     return reads.take(inside)

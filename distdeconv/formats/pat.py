@@ -19,19 +19,25 @@ from distdeconv.io.scanning import (
     HASH,
     NEWLINE,
     SPACE,
+    byte_at,
     field_end,
     next_line,
     same_field,
     skip_blanks,
+    translate,
     whole_number,
+    word_at,
 )
 from distdeconv.io.text import TextFile
 from distdeconv.limits import MAX_CPG_NUMBER, MAX_READ_COUNT, MAX_READ_CPGS
 from distdeconv.paths import shown
 
-# The index knows only where reads start. Short reads are sought this many CpGs before a marker.
+# Reads whose `first` is still the CpG number, and the numbers that they use on each contig.
+Batch = tuple[Fragments, tuple[Contig, ...]]
+
 _SHORT_LOOKBACK = 1024
 _LONGEST_SHORT_READ = _SHORT_LOOKBACK // 4
+_DENSE_SHARE = 1 / 3  # of a file's CpGs; most of its blocks would be needed
 
 _BAD_SYMBOL = 255
 _CALL_OF_SYMBOL = np.full(256, _BAD_SYMBOL, np.uint8)
@@ -51,12 +57,15 @@ _PROBLEMS = (
 def extent(path: UPath) -> range | None:
     """The CpG numbers in which reads may start, if a sound index lets the file be read in parts."""
     index = tabix.sound_index(path, column=1)
-    return None if index is None else range(index.chunks[:, 1].min() + 1, index.chunks[:, 2].max() + 1)
+    return None if index is None else _extent(index)
+
+
+def _extent(index: BinningIndex) -> range:
+    return range(index.chunks[:, 1].min() + 1, index.chunks[:, 2].max() + 1)
 
 
 def read(path: UPath, query: Query, tally: Tally) -> Iterator[Fragments]:
-    file = _open(path, query)
-    for reads, contigs in _parse(file, _relevant_text(file, query), query):
+    for reads, contigs in _relevant_reads(_open(path, query), query):
         tally.contigs = merge_ranges((*tally.contigs, *contigs))
         check_numbers(shown(path), contigs, query.sites)
         yield on_query(reads, query, tally)
@@ -93,36 +102,45 @@ def _open(path: UPath, query: Query) -> TextFile:
     return file
 
 
-def _relevant_text(file: TextFile, query: Query) -> Iterator[np.ndarray]:
+def _relevant_reads(file: TextFile, query: Query) -> Iterator[Batch]:
     numbers = query.sites.numbers
     assert numbers is not None
     is_whole = isinstance(numbers, range) and query.span in (None, (0, len(numbers)))
     is_small = query.span is None and file.size < tabix.SMALL_FILE_BYTES
     index = None if is_whole or is_small else tabix.sound_index(file.path, column=1)
     if index is None:
-        return file.batches()
+        return _parse(file, file.batches(), query)
     check_numbers(shown(file.path), _indexed_numbers(index), query.sites)
-    if isinstance(numbers, range):
-        start, stop = query.span or (0, len(numbers))
-        end = MAX_CPG_NUMBER if stop == len(numbers) else numbers.start + stop
-        intervals = np.array([[numbers.start + start - MAX_READ_CPGS - 1, end]])
-    else:
-        intervals = tabix.intervals_around(numbers, 1 + _lookback(file, index, query), 0)
+    if not isinstance(numbers, range):
+        return _near_sites(file, index, numbers, query)
+    start, stop = query.span or (0, len(numbers))
+    end = MAX_CPG_NUMBER if stop == len(numbers) else numbers.start + stop
+    return _starting_in(file, index, np.array([[numbers.start + start - MAX_READ_CPGS - 1, end]]), query)
+
+
+def _near_sites(file: TextFile, index: BinningIndex, numbers: np.ndarray, query: Query) -> Iterator[Batch]:
+    """The index knows only where reads start, so long ones are sought further back, once there is a sign."""
+    near = tabix.intervals_around(numbers, 1 + _SHORT_LOOKBACK, 0)
+    if np.diff(near).sum() > _DENSE_SHARE * len(_extent(index)):
+        yield from _parse(file, file.batches(), query)
+        return
+    longest = 0
+    for reads, contigs in _starting_in(file, index, near, query):
+        lengths = reads.lengths
+        longest = lengths.max(initial=longest)
+        yield reads.take(lengths <= _SHORT_LOOKBACK), contigs
+    if longest > _LONGEST_SHORT_READ:
+        far = tabix.intervals_around(numbers, 1 + MAX_READ_CPGS, 0)
+        for reads, contigs in _starting_in(file, index, far, query):
+            yield reads.take(reads.lengths > _SHORT_LOOKBACK), contigs
+
+
+def _starting_in(file: TextFile, index: BinningIndex, intervals: np.ndarray, query: Query) -> Iterator[Batch]:
     wanted = dict.fromkeys(range(len(index.names)), intervals)
-    return file.batches(tabix.text_near(file.path, index, 1, wanted, by_start=True))
+    return _parse(file, file.batches(tabix.text_near(file.path, index, 1, wanted, by_start=True)), query)
 
 
-def _lookback(file: TextFile, index: BinningIndex, query: Query) -> int:
-    """Looks at the reads in places all over the file to tell a long-read library from a short-read one."""
-    batches = _parse(file, file.batches(text for _, text in tabix.probe(file.path, index)), query)
-    longest = max((reads.lengths.max(initial=0) for reads, _ in batches), default=MAX_READ_CPGS)
-    return _SHORT_LOOKBACK if longest <= _LONGEST_SHORT_READ else MAX_READ_CPGS
-
-
-def _parse(
-    file: TextFile, texts: Iterable[np.ndarray], query: Query
-) -> Iterator[tuple[Fragments, tuple[Contig, ...]]]:
-    """Reads whose `first` is still the CpG number, and the numbers that they use on each contig."""
+def _parse(file: TextFile, texts: Iterable[np.ndarray], query: Query) -> Iterator[Batch]:
     symbols = _CALL_OF_SYMBOL.copy()
     symbols[list(b"Hh")] = METHYLATED if query.options.hydroxymethyl == "methylated" else UNMETHYLATED
     for text in texts:
@@ -160,7 +178,7 @@ def _parse_lines(
     offsets[0] = 0
     while at < len(text):
         line = at = skip_blanks(text, at)
-        if text[at] == NEWLINE or text[at] == HASH:
+        if byte_at(text, at) == NEWLINE or byte_at(text, at) == HASH:
             at = next_line(text, at)
             continue
         if n_runs == 0 or not same_field(text, at, name, name_length):
@@ -170,12 +188,11 @@ def _parse_lines(
         number, at = whole_number(text, skip_blanks(text, at + name_length))
         if not 1 <= number <= MAX_CPG_NUMBER:
             return n_rows, n_runs, 1, line
-        at = skip_blanks(text, at)
-        while symbols[text[at]] != _BAD_SYMBOL:
-            calls[n_calls] = symbols[text[at]]
-            n_calls += 1
-            at += 1
-        if text[at] > SPACE or n_calls == offsets[n_rows]:
+        at, length = skip_blanks(text, at), 8
+        while length == 8:
+            length = translate(word_at(text, at), symbols, calls, n_calls)
+            at, n_calls = at + length, n_calls + length
+        if byte_at(text, at) > SPACE or n_calls == offsets[n_rows]:
             return n_rows, n_runs, 2, line
         if n_calls - offsets[n_rows] > MAX_READ_CPGS:
             return n_rows, n_runs, 3, line

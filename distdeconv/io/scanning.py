@@ -1,15 +1,20 @@
-"""Steps shared by the kernels that parse text. The text always ends with a newline, which stops them."""
+"""Steps shared by the kernels that parse text.
+
+They take eight bytes at a time and test for no end: a newline stops them, and `LAST_LINE` ends every text.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from distdeconv.accelerate import inline
+from distdeconv.accelerate import inline, trailing_zeros
 
 TAB, NEWLINE, RETURN, SPACE, HASH = 9, 10, 13, 32, 35
 PLUS, COMMA, MINUS, DOT = 43, 44, 45, 46
 NOT_A_NUMBER = -1
+LAST_LINE = b"#######\n"
 _EACH_BYTE = np.uint64(0x0101010101010101)  # unsigned, since only that may overflow
+_POWERS_OF_TEN = 10 ** np.arange(9)
 _TRACK = np.frombuffer(b"track", np.uint8)
 
 
@@ -27,26 +32,22 @@ def skip_blanks(text: np.ndarray, at: int) -> int:
 
 @inline
 def field_end(text: np.ndarray, at: int) -> int:
-    while at + 8 <= len(text):
-        found = _bytes_below(_word(text, at), SPACE + 1)
-        if found != 0:
-            return at + _first_byte(found)
-        at += 8
-    while text[at] > SPACE:
-        at += 1
+    length = 8
+    while length == 8:
+        length = first_byte(_bytes_below(word_at(text, at), SPACE + 1))
+        at += length
     return at
 
 
 @inline
 def next_line(text: np.ndarray, at: int) -> int:
-    while at + 8 <= len(text):
-        found = _bytes_below(_word(text, at) ^ (NEWLINE * np.int64(_EACH_BYTE)), 1)
-        if found != 0:
-            return at + _first_byte(found) + 1
+    if byte_at(text, at) == NEWLINE:  # the processor foresees this, and need not wait for a search
+        return at + 1
+    while True:
+        found = _bytes_below(word_at(text, at) ^ _each(NEWLINE), 1)
+        if found:
+            return at + first_byte(found) + 1
         at += 8
-    while text[at] != NEWLINE:
-        at += 1
-    return at + 1
 
 
 @inline
@@ -56,41 +57,47 @@ def byte_at(text: np.ndarray, at: int) -> int:
 
 
 @inline
-def _word(text: np.ndarray, at: int) -> Any:
+def word_at(text: np.ndarray, at: int) -> Any:
     """Eight bytes, the first lowest. The compiler makes this one load."""
-    word = np.int64(0)
+    word = np.uint64(0)
     for step in range(8):
-        word |= np.int64(byte_at(text, at + step)) << (8 * step)
+        word |= np.uint64(byte_at(text, at + step)) << np.uint64(8 * step)
     return word
+
+
+@inline
+def _each(byte: int) -> Any:
+    return np.uint64(byte) * _EACH_BYTE
 
 
 @inline
 def _bytes_below(word: Any, limit: int) -> Any:
     """Its lowest set bit, if any, is in the first byte that is less than `limit`."""
-    return np.int64(np.uint64(word) - np.uint64(limit) * _EACH_BYTE) & ~word & (np.int64(_EACH_BYTE) << 7)
+    return (word - _each(limit)) & ~word & _each(128)
 
 
 @inline
-def _first_byte(found: Any) -> Any:
-    """Counts the bytes below the lowest set bit."""
-    below = (np.uint64(found) - np.uint64(1)) & ~np.uint64(found)
-    return (np.int64((below & _EACH_BYTE) * _EACH_BYTE) >> 56) - 1
+def first_byte(found: Any) -> int:
+    """Counts the bytes below the lowest set bit: 8 if there is none."""
+    return np.int64(trailing_zeros(found)) >> 3
 
 
 @inline
 def whole_number(text: np.ndarray, at: int) -> tuple[int, int]:
     """The field's value, or `NOT_A_NUMBER`, and where its digits end."""
     value, at = digits(text, at)
-    return (value if text[at] <= SPACE else NOT_A_NUMBER), at
+    return (value if byte_at(text, at) <= SPACE else NOT_A_NUMBER), at
 
 
 @inline
 def same_field(text: np.ndarray, at: int, other: int, length: int) -> bool:
     """Whether the field at `at` equals the one of `length` bytes at `other`."""
-    for step in range(length):
-        if text[at + step] != text[other + step]:
+    while length >= 8:
+        if word_at(text, at) != word_at(text, other):
             return False
-    return text[at + length] <= SPACE
+        at, other, length = at + 8, other + 8, length - 8
+    is_same = first_byte(word_at(text, at) ^ word_at(text, other)) >= length
+    return is_same and byte_at(text, at + length) <= SPACE
 
 
 @inline
@@ -122,10 +129,35 @@ def next_field(text: np.ndarray, at: int) -> int:
 def digits(text: np.ndarray, at: int) -> tuple[int, int]:
     """The value of the digits here, or `NOT_A_NUMBER`, and where they end."""
     start, value = at, 0
-    while 48 <= byte_at(text, at) <= 57:
-        value = value * 10 + (byte_at(text, at) - 48)
-        at += 1
+    while True:
+        word = word_at(text, at) ^ _each(48)
+        length = first_byte((word + _each(118) | word) & _each(128))
+        if length == 0:
+            break
+        value = value * _POWERS_OF_TEN[length] + _eight_digits(word << np.uint64(64 - 8 * length))
+        at += length
+        if length < 8:
+            break
     return (value if 0 < at - start <= 18 else NOT_A_NUMBER), at
+
+
+@inline
+def _eight_digits(word: Any) -> int:
+    """Joins neighbouring digits into pairs, those into fours, and those into the number."""
+    word = word * np.uint64(10 << 8 | 1) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
+    word = word * np.uint64(100 << 16 | 1) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
+    return np.int64(word * np.uint64(10_000 << 32 | 1) >> np.uint64(32))
+
+
+@inline
+def translate(word: Any, table: np.ndarray, out: np.ndarray, place: int) -> int:
+    """Writes all eight bytes' meanings to `out`, and counts those before the first that is over 127."""
+    meanings = np.uint64(0)
+    for step in range(8):
+        meanings |= np.uint64(table[word >> np.uint64(8 * step) & np.uint64(255)]) << np.uint64(8 * step)
+    for step in range(8):
+        out[np.uint64(place + step)] = meanings >> np.uint64(8 * step)
+    return first_byte(meanings & _each(128))
 
 
 @inline
@@ -141,7 +173,7 @@ def field_hash(text: np.ndarray, at: int) -> tuple[int, int]:
     end = field_end(text, at)
     value = _mixed(end - at)
     while at + 8 <= end:
-        value = _mixed(value ^ _word(text, at))
+        value = _mixed(value ^ np.int64(word_at(text, at)))
         at += 8
     rest = 0
     for place in range(at, end):

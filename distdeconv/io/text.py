@@ -10,7 +10,9 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.io.streams import bad_line, inflated, line_error, whole_lines
+from distdeconv.io.scanning import LAST_LINE
+from distdeconv.io.streams import inflated, line_error, whole_lines
+from distdeconv.limits import MAX_LINE_BYTES
 from distdeconv.paths import open_bytes, shown
 
 _HEAD_BYTES = 2**15
@@ -38,7 +40,7 @@ class TextFile:
         titles: list[bytes] = []
         n_titles = 0
         for text in whole_lines(inflated(path, _HEAD_BYTES), shown(path)):
-            lines = bytes(text).split(b"\n")[:-1]
+            lines = text.split(b"\n")[:-1]
             for at, line in enumerate(lines):
                 if re.search(rb"\r[^\r]", line) and line.isascii():
                     raise InputError(f"{shown(path)}: its lines end with CR alone. Save it with LF or CRLF.")
@@ -91,17 +93,26 @@ class TextFile:
         )
 
     def _tidied(self, parts: Iterable[bytes], n_titles: int) -> Iterator[np.ndarray]:
-        for text in whole_lines(parts, shown(self.path)):
+        for text in whole_lines(parts, shown(self.path), LAST_LINE):
             if n_titles:
-                *titles, rest = bytes(text).split(b"\n", n_titles)
-                text = np.frombuffer(b"#\n" * len(titles) + rest, np.uint8)
+                *titles, rest = text.removesuffix(LAST_LINE).split(b"\n", n_titles)
+                text = b"#\n" * len(titles) + rest + LAST_LINE
                 n_titles -= len(titles)
-            yield (
-                np.frombuffer(bytes(text).translate(self.translation), np.uint8) if self.translation else text
-            )
+            yield np.frombuffer(text.translate(self.translation) if self.translation else text, np.uint8)
 
     def error(self, text: np.ndarray, at: int, cause: str) -> InputError:
-        return bad_line(self.path, text, at, cause, self.batches())
+        """About the line at `text[at]`. Its number is sought only now, so parsers count none."""
+        line = bytes(text[at : at + MAX_LINE_BYTES]).partition(b"\n")[0]
+        pattern = re.compile(
+            rb"^[ \t\r]*" + re.escape(line[:4096]) + (b"$" if len(line) <= 4096 else b""), re.MULTILINE
+        )
+        number = 1
+        for batch in map(bytes, self.batches()):
+            found = pattern.search(batch) if line in batch else None
+            number += batch.count(b"\n", 0, found.start() if found else -len(LAST_LINE))
+            if found:
+                break
+        return line_error(self.path, number, line, cause)
 
 
 def _check_titles(path: UPath, titles: list[bytes], record: bytes) -> None:
