@@ -5,14 +5,14 @@ import codecs
 import numpy as np
 from upath import UPath
 
-from distdeconv.accelerate import kernel
 from distdeconv.errors import InputError
 from distdeconv.genome.index import Contig, CpGIndex, contig_key, is_chromosome
 from distdeconv.io.streams import inflated
 from distdeconv.paths import shown
 
 _HEADER = ord(">")
-_NO_BASE = 0
+_BLANKS = (b"\n", b"\r", b" ", b"\t")
+_BATCH_BYTES = 2**18  # stays in the CPU's cache through all passes
 
 
 def read_fasta(path: UPath) -> CpGIndex:
@@ -21,8 +21,8 @@ def read_fasta(path: UPath) -> CpGIndex:
     lengths: list[int] = []
     found: list[list[np.ndarray]] = []
     header: bytes | None = None
-    previous = _NO_BASE
-    for block in inflated(path):
+    last_base = b""
+    for block in inflated(path, _BATCH_BYTES):
         at = 0
         while at < len(block):
             if header is None and block[at] == _HEADER:
@@ -35,14 +35,13 @@ def read_fasta(path: UPath) -> CpGIndex:
                 names.append(b"".join(header[1:].split()[:1]).decode(errors="replace"))
                 lengths.append(0)
                 found.append([np.zeros(0, np.int32)])
-                header, previous, at = None, _NO_BASE, end + 1
+                header, last_base, at = None, b"", end + 1
                 continue
             end = block.find(b">", at) % (len(block) + 1)
             if names:
-                out = np.empty((end - at) // 2 + 2, np.int32)
-                text = np.frombuffer(block, np.uint8, end - at, at)
-                n_found, lengths[-1], previous = _find_cpgs(text, lengths[-1], previous, out)
-                found[-1].append(out[:n_found].copy())
+                bases, start = last_base + _bases(block[at:end]), lengths[-1] - len(last_base)
+                found[-1].append((start + _cpgs(bases)).astype(np.int32))
+                lengths[-1], last_base = start + len(bases), bases[-1:]
             elif block[at:end].removeprefix(codecs.BOM_UTF8).strip():
                 raise InputError(f"{shown(path)}, line 1: not a FASTA file, which starts with '>'.")
             at = end
@@ -79,14 +78,12 @@ def _rank(name: str) -> tuple[int, int]:
     return (0, int(key)) if key.isdigit() else (1, "XYM".index(key))
 
 
-@kernel
-def _find_cpgs(text: np.ndarray, length: int, previous: int, out: np.ndarray) -> tuple[int, int, int]:
-    n_found = 0
-    for byte in text:
-        if byte > 32:
-            base = byte & 0xDF
-            out[n_found] = length - 1
-            n_found += (previous == 67) & (base == 71)
-            previous = base
-            length += 1
-    return n_found, length, previous
+def _bases(text: bytes) -> bytes:
+    for blank in _BLANKS:
+        text = text.replace(blank, b"") if blank in text else text  # far quicker than `translate`
+    return text
+
+
+def _cpgs(bases: bytes) -> np.ndarray:
+    lower_case = np.frombuffer(bases, np.uint8) | 32
+    return np.flatnonzero((lower_case[:-1] == ord("c")) & (lower_case[1:] == ord("g")))

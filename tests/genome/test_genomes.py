@@ -13,7 +13,6 @@ from distdeconv.genome.builds import build_name, check_total
 from distdeconv.genome.index import CpGIndex
 from distdeconv.genome.load import load_genome
 from distdeconv.genome.mask import apply_mask
-from distdeconv.io import streams
 from distdeconv.paths import locate
 from distdeconv.regions import number_ranges, read_regions
 from tests.genomes import made_up_genome, markers_of, rows_on
@@ -36,7 +35,7 @@ def test_fasta_is_numbered_as_wgbstools_does(tmp_path_factory, sequences, width,
     path = tmp_path_factory.mktemp("fasta") / "a.fa"
     path.write_text("\n".join(lines) + "\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fasta, "inflated", lambda path: streams.inflated(path, batch))
+        patch.setattr(fasta, "_BATCH_BYTES", batch)
         genome = fasta.read_fasta(locate(path))
     order = ["chr2", "chr10", "chrX", "chrM", "scaffold"]
     assert [each[:2] for each in genome.contigs] == [(name, len(contigs[name])) for name in order]
