@@ -1,0 +1,49 @@
+"""Stores that earlier releases wrote, from a tiny simulated study, beside the files that they came from."""
+
+import gzip
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import distdeconv
+from distdeconv.stores import FORMAT_VERSION
+
+
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def released(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    shutil.unpack_archive(Path(__file__).with_name(f"format-{request.param}.tar.xz"), folder)
+    return folder
+
+
+def test_a_reference_keeps_its_counts(released):
+    meth, depth = Counter(), Counter()
+    for line in gzip.decompress((released / "Type1_D1.pat.gz").read_bytes()).decode().splitlines():
+        _, first, pattern, count = line.split()
+        for cpg, symbol in enumerate(pattern, int(first) - 1):
+            meth[cpg] += int(count) * (symbol == "C")
+            depth[cpg] += int(count) * (symbol != ".")
+    sample = distdeconv.open_store(released / "reference.zarr").sel(sample="Type1_D1")
+    assert sample["meth"].values.tolist() == [meth[cpg] for cpg in range(3000)]
+    assert sample["depth"].values.tolist() == [depth[cpg] for cpg in range(3000)]
+
+
+def test_a_reference_keeps_its_reads(released):
+    stored = distdeconv.open_store(released / "atlas.zarr")
+    anew = distdeconv.atlas(released / "reference.zarr", released / "markers.tsv")
+    for name in ("meth", "depth", "bins", "uxm_counts"):
+        assert stored[name].sum() > 0
+        np.testing.assert_array_equal(anew[name], stored[name])
+
+
+def test_an_atlas_and_a_result_keep_their_answers(released, tmp_path):
+    written = pd.read_csv(released / "proportions.tsv", sep="\t").query("sample == 'plasma1'")
+    stored = distdeconv.open_store(released / "result.zarr").sel(sample="plasma1")
+    np.testing.assert_allclose(stored["proportion"], written["proportion"], atol=1e-9)
+    anew = distdeconv.deconvolve(released / "plasma1.pat.gz", released / "atlas.zarr")
+    np.testing.assert_allclose(anew["proportion"][0], written["proportion"], atol=0.01)
+    assert "plasma2" in distdeconv.report(released / "result.zarr", tmp_path / "page.html").read_text()
