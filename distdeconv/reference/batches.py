@@ -59,7 +59,7 @@ def load_batch(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> Ma
     first = np.searchsorted(sites, starts)
 
     def at_markers(sample: int) -> Fragments:
-        return reference.reads(sample, int(starts.min()), int(ends.max())).on_sites(sites)
+        return reference.reads(sample, starts, ends).on_sites(sites)
 
     return MarkerBatch(
         np.append(0, np.cumsum(ends - starts)),

@@ -10,7 +10,7 @@ import zarr
 from upath import UPath
 
 from distdeconv.genome.index import Contig, CpGIndex
-from distdeconv.reference.packing import declare_variable
+from distdeconv.reference.objects import declare_variable
 from distdeconv.stores import clear, stored_attrs, write_group, zarr_store
 
 

@@ -1,74 +1,126 @@
-"""The reads of one sample and chunk as one run of 32-bit words, and the Zarr arrays that hold them."""
+"""Sorted reads as they are stored: one run of 32-bit words, half the size of `Fragments`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import zarr
-from upath import UPath
-from zarr.codecs import BloscCodec
 
-from distdeconv.fragments import Fragments
-from distdeconv.limits import MAX_CPG_NUMBER
-from distdeconv.reference.schema import REFERENCE
-from distdeconv.stores import zarr_store
-
-_WORDS_PER_OBJECT_AND_CPG, _FEWEST_WORDS = 2, 2**14  # some 6 objects to a chunk at 30×
-_CODEC = BloscCodec(cname="lz4", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**18)
+from distdeconv.accelerate import kernel
+from distdeconv.fragments import UNOBSERVED, Fragments
+from distdeconv.limits import MAX_CPG_NUMBER, MAX_READ_CPGS
 
 
-def pack(reads: Fragments) -> np.ndarray:
-    """Sorted reads as: the steps between first sites, the lengths, the counts, then a byte per call."""
-    rows = reads.n_rows
-    words = np.empty(word_count(rows, len(reads.calls)), "<u4")
-    words[-1], words[0] = 0, reads.first[0]
-    np.subtract(reads.first[1:], reads.first[:-1], out=words[1:rows], casting="unsafe")
-    np.subtract(reads.offsets[1:], reads.offsets[:-1], out=words[rows : 2 * rows], casting="unsafe")
-    words[2 * rows : 3 * rows] = reads.count
-    words[3 * rows :].view(np.uint8)[: len(reads.calls)] = reads.calls
-    return words
+class Packed(NamedTuple):
+    """`words` holds the `columns` in turn, and may be padded."""
+
+    words: np.ndarray
+    n_rows: int
+    n_calls: int
+
+    @staticmethod
+    def size(n_rows: int, n_calls: int, unit: int = 1) -> int:
+        """In whole units of this many words."""
+        return -(-(12 * n_rows + n_calls) // (4 * unit))
+
+    @classmethod
+    def empty(cls, n_rows: int, n_calls: int, unit: int = 1) -> "Packed":
+        words = np.empty(cls.size(n_rows, n_calls, unit) * unit, "<u4")
+        words[3 * n_rows + n_calls // 4 :] = 0
+        return cls(words, n_rows, n_calls)
+
+    @classmethod
+    def of(cls, reads: Fragments) -> "Packed":
+        """The reads must be sorted."""
+        packed = cls.empty(reads.n_rows, len(reads.calls))
+        steps, lengths, count, calls = packed.columns
+        steps[0], count[:], calls[:] = reads.first[0], reads.count, reads.calls
+        np.subtract(reads.first[1:], reads.first[:-1], out=steps[1:], casting="unsafe")
+        np.subtract(reads.offsets[1:], reads.offsets[:-1], out=lengths, casting="unsafe")
+        return packed
+
+    @classmethod
+    def merged(cls, pieces: Sequence["Packed"], unit: int = 1) -> "Packed":
+        """Padded to a multiple of `unit` words."""
+        rows = np.cumsum([piece.n_rows for piece in pieces])
+        firsts = np.array([piece.words[0] for piece in pieces])
+        lasts = np.array([piece.columns[0].sum(dtype=np.uint32) for piece in pieces])
+        if (firsts[1:] < lasts[:-1]).any():
+            whole = Fragments.concatenate([piece.unpack() for piece in pieces])
+            return cls.merged([cls.of(whole.sorted())], unit)
+        packed = cls.empty(int(rows[-1]), sum(piece.n_calls for piece in pieces), unit)
+        for column, *parts in zip(packed.columns, *(piece.columns for piece in pieces), strict=True):
+            np.concatenate(parts, out=column)
+        packed.words[rows[:-1]] -= lasts[:-1]
+        return packed
+
+    @property
+    def columns(self) -> tuple[np.ndarray, ...]:
+        """The steps between first sites, the lengths, the counts, and a byte per call."""
+        head, tail = self.words[: 3 * self.n_rows], self.words[3 * self.n_rows :]
+        return *head.reshape(3, self.n_rows), tail.view(np.uint8)[: self.n_calls]
+
+    def unpack(
+        self, starts: int | np.ndarray = 0, ends: int | np.ndarray = MAX_CPG_NUMBER + MAX_READ_CPGS
+    ) -> Fragments:
+        """The reads that overlap any of these regions."""
+        order = np.argsort(starts, kind="stable")
+        starts, ends = (np.atleast_1d(each).astype(np.int64)[order] for each in (starts, ends))
+        first, offsets, count = (np.empty(self.n_rows + 1, np.int64) for _ in range(3))
+        calls = np.empty(self.n_calls, np.uint8)
+        kept = _unpack(*self.columns, starts, np.maximum.accumulate(ends), first, offsets, calls, count)
+        return Fragments(first[:kept], offsets[: kept + 1], calls[: offsets[kept]], count[:kept])
+
+    def site_counts(self, start: int, stop: int) -> tuple[np.ndarray, int]:
+        """(2, site): unmethylated and methylated calls from `start` to `stop`; and the end of the last read."""
+        counts = np.zeros((3, stop - start), np.int64)
+        return counts[:UNOBSERVED], start + _count_calls(*self.columns, start, counts)
 
 
-def unpack(words: np.ndarray, rows: int) -> Fragments:
-    steps, lengths, count = words[: 3 * rows].reshape(3, rows)
-    reads = Fragments.from_lengths(
-        steps.cumsum(dtype=np.int64), lengths, words[3 * rows :].view(np.uint8), count
-    )
-    return reads._replace(calls=reads.calls[: reads.offsets[-1]])
+@kernel
+def _unpack(
+    steps: np.ndarray,
+    lengths: np.ndarray,
+    count: np.ndarray,
+    calls: np.ndarray,
+    starts: np.ndarray,
+    reach: np.ndarray,
+    out_first: np.ndarray,
+    out_offsets: np.ndarray,
+    out_calls: np.ndarray,
+    out_count: np.ndarray,
+) -> int:
+    """Calls are copied for a whole run of kept rows at once; `waiting` are those of the current run."""
+    row = site = begin = region = kept = 0
+    out_offsets[0] = 0
+    while row < len(steps):
+        waiting = 0
+        while row < len(steps):
+            site += steps[row]
+            while region < len(reach) and reach[region] <= site:
+                region += 1
+            if region == len(reach) or starts[region] >= site + lengths[row]:
+                break
+            out_first[kept], out_count[kept] = site, count[row]
+            out_offsets[kept + 1] = out_offsets[kept] + lengths[row]
+            row, kept, waiting = row + 1, kept + 1, waiting + lengths[row]
+        for at in range(waiting):
+            out_calls[np.uint64(out_offsets[kept] - waiting + at)] = calls[np.uint64(begin + at)]
+        if region == len(reach) or row == len(steps):
+            break
+        row, begin = row + 1, begin + waiting + lengths[row]
+        while row < len(steps) and site + steps[row] + lengths[row] <= starts[region]:
+            row, site, begin = row + 1, site + steps[row], begin + lengths[row]
+    return kept
 
 
-def word_count(rows: int, symbols: int) -> int:
-    return 3 * rows + -(-symbols // 4)
-
-
-def declare_reads(store: UPath, key: str, chunk_size: int) -> zarr.Array:
-    """A sparse (chunk, word) array: only the start of each row is ever written."""
-    words = max(_WORDS_PER_OBJECT_AND_CPG * chunk_size, _FEWEST_WORDS)
-    return _declare(store, f"reads/{key}", (MAX_CPG_NUMBER, 2**36), (1, words), ("chunk", "word"))
-
-
-def declare_variable(store: UPath, name: str, shape: tuple[int, ...], chunk_size: int) -> zarr.Array:
-    declared = REFERENCE.variables[name]
-    chunks = (*(1 for _ in shape[1:]), chunk_size)
-    return _declare(store, name, shape, chunks, declared.dims, declared.dtype, long_name=declared.meaning)
-
-
-def _declare(
-    store: UPath,
-    name: str,
-    shape: tuple[int, ...],
-    chunks: tuple[int, ...],
-    dims: tuple[str, ...],
-    dtype: type = np.uint32,
-    **attributes: str,
-) -> zarr.Array:
-    """Writes an array's metadata anew and keeps its chunks, whose names do not depend on the shape."""
-    (store / name / "zarr.json").unlink(missing_ok=True)
-    return zarr.create_array(
-        zarr_store(store),
-        name=name,
-        shape=shape,
-        chunks=chunks,
-        dtype=dtype,
-        compressors=_CODEC,
-        dimension_names=dims,
-        attributes=dict(attributes),
-        config={"write_empty_chunks": True},
-    )
+@kernel
+def _count_calls(
+    steps: np.ndarray, lengths: np.ndarray, count: np.ndarray, calls: np.ndarray, start: int, out: np.ndarray
+) -> int:
+    site, begin, end = -start, 0, 0
+    for row in range(len(steps)):
+        site, copies = site + steps[row], count[row]
+        for at in range(max(-site, 0), min(lengths[row], out.shape[1] - site)):
+            out[calls[np.uint64(begin + at)], np.uint64(site + at)] += copies
+        begin, end = begin + lengths[row], max(end, site + lengths[row])
+    return end

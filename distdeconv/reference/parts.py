@@ -12,13 +12,13 @@ from upath import UPath
 from distdeconv.errors import InputError
 from distdeconv.formats.query import Query, Tally
 from distdeconv.formats.registry import Format, read_sample
-from distdeconv.fragments import Fragments
 from distdeconv.genome.index import Contig, CpGIndex
 from distdeconv.limits import MAX_READ_COUNT, MAX_READ_CPGS
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import names_in, replacing, shown
-from distdeconv.reference.packing import pack, unpack, word_count
-from distdeconv.reference.sorting import by_chunk
+from distdeconv.reference.objects import read_packed, words_per_object
+from distdeconv.reference.packing import Packed
+from distdeconv.reference.sorting import packed_by_chunk
 from distdeconv.remote import concurrently
 
 
@@ -83,8 +83,8 @@ def find_receipts(parts: list[Part], store: UPath) -> dict[int, Receipt]:
 def ingest_part(part: Part, earlier: Receipt | None, to: Destination) -> Receipt:
     """An `earlier` receipt is from when the sample had another row."""
     tally, chunks = earlier.tally if earlier else Tally(), []
-    for chunk, reads in _stored(part, earlier) if earlier else _parsed(part, to, tally):
-        chunks.append([chunk, reads.n_rows, len(reads.calls), *_write_counts(part, to, chunk, reads)])
+    for chunk, reads in _stored(part, earlier, to) if earlier else _parsed(part, to, tally):
+        chunks.append([chunk, reads.n_rows, reads.n_calls, *_write_counts(part, to, chunk, reads)])
         del reads  # or it would stay in memory while the next chunk is made
     receipt = Receipt(part.token, tally, chunks)
     with replacing(part.receipt_path(to.store)) as stream:
@@ -92,39 +92,44 @@ def ingest_part(part: Part, earlier: Receipt | None, to: Destination) -> Receipt
     return receipt
 
 
-def _stored(part: Part, receipt: Receipt) -> Iterator[tuple[int, Fragments]]:
+def _stored(part: Part, receipt: Receipt, to: Destination) -> Iterator[tuple[int, Packed]]:
     """A sample that has only moved to another row is recounted without its file."""
     for chunk, rows, symbols, *_ in receipt.chunks:
-        yield chunk, unpack(np.asarray(part.reads[chunk, : word_count(rows, symbols)]), rows)
+        if (reads := read_packed(to.store, part.reads.basename, to.chunk_size, chunk, rows, symbols)) is None:
+            raise _incomplete(part, to)
+        yield chunk, reads
 
 
-def _parsed(part: Part, to: Destination, tally: Tally) -> Iterator[tuple[int, Fragments]]:
+def _incomplete(part: Part, to: Destination) -> InputError:
+    return InputError(f"{shown(to.store)} is damaged: {part.reads.path} is incomplete.")
+
+
+def _parsed(part: Part, to: Destination, tally: Tally) -> Iterator[tuple[int, Packed]]:
     if part.file_format is None:
-        raise InputError(f"{shown(to.store)} is damaged: reads/{part.source.name} is incomplete.")
+        raise _incomplete(part, to)
     low = max(part.start - MAX_READ_CPGS, 0)
     sites = to.sites.between(low, part.stop + MAX_READ_CPGS)
     if to.position is not None and not part.file_format.by_number:
         sites = replace(sites, positions=np.asarray(to.position[low : low + len(sites)]))
     query = Query(sites, to.options, (part.start - low, part.stop - low))
     batches = (reads.shifted(low) for reads in read_sample(part.source, part.file_format, query, tally))
-    for chunk, reads in by_chunk(batches, part.start, part.stop, to.chunk_size):
-        part.reads[chunk, : word_count(reads.n_rows, len(reads.calls))] = pack(reads)
+    unit = words_per_object(to.chunk_size)
+    for chunk, reads in packed_by_chunk(batches, part.start, part.stop, to.chunk_size, unit):
+        # Zarr copies the least when it is given whole objects, in the array's own dimensions.
+        part.reads[chunk : chunk + 1, : len(reads.words)] = reads.words[None]
         yield chunk, reads
         del reads
 
 
-def _write_counts(part: Part, to: Destination, chunk: int, reads: Fragments) -> tuple[int, int, int]:
-    start, end = chunk * to.chunk_size, int(reads.end.max())
-    low, high = max(start, int(reads.first[0])), min(start + to.chunk_size, end)
-    unmeth, meth = reads.site_counts(low, high).T
-    depth = unmeth + meth
+def _write_counts(part: Part, to: Destination, chunk: int, reads: Packed) -> tuple[int, int, int]:
+    start, stop = chunk * to.chunk_size, (chunk + 1) * to.chunk_size
+    (depth, meth), end = reads.site_counts(start, stop)
+    depth += meth
     if depth.max() > MAX_READ_COUNT:
         raise InputError(
-            f"{shown(part.source)}: CpG {low + depth.argmax() + 1:,} has more calls than the limit of "
+            f"{shown(part.source)}: CpG {start + depth.argmax() + 1:,} has more calls than the limit of "
             f"{MAX_READ_COUNT:,}."
         )
     for array, values in ((to.meth, meth), (to.depth, depth)):
-        whole = np.zeros(to.chunk_size, np.uint32)
-        whole[low - start : high - start] = values
-        array[part.row, start : start + to.chunk_size] = whole
+        array[part.row : part.row + 1, start:stop] = values[None].astype(np.uint32)
     return int(depth.sum()), int(meth.sum()), end

@@ -4,42 +4,47 @@ import pickle
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import numpy as np
 
 from distdeconv.fragments import Fragments
-from distdeconv.reference.packing import pack, unpack
+from distdeconv.reference.packing import Packed
 
-_HELD_BYTES = 2**25  # the rest waits, packed, in a temporary file
+_HELD_BYTES = 2**26  # the rest waits in a temporary file
 
 
 def by_chunk(
     batches: Iterable[Fragments], start: int, stop: int, size: int
 ) -> Iterator[tuple[int, Fragments]]:
     """Each chunk with all the reads that overlap it, sorted. Input may be in any order and of any size."""
-    held: dict[int, list[Fragments]] = defaultdict(list)
-    spilled: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    return ((chunk, packed.unpack()) for chunk, packed in packed_by_chunk(batches, start, stop, size))
+
+
+def packed_by_chunk(
+    batches: Iterable[Fragments], start: int, stop: int, size: int, unit: int = 1
+) -> Iterator[tuple[int, Packed]]:
+    """As `by_chunk`, packed and padded to a multiple of `unit` words."""
+    pieces: dict[int, list[Packed | int]] = defaultdict(list)  # a number is a place in the file
     room = _HELD_BYTES
     with tempfile.TemporaryFile() as spill:
+
+        def recalled(piece: Packed | int) -> Packed:
+            if isinstance(piece, Packed):
+                return piece
+            spill.seek(piece)
+            return cast(Packed, pickle.load(spill))
+
         for batch in batches:
             for chunk, reads in _split(batch.sorted(), size):
-                if not start <= chunk * size < stop:
-                    continue
-                room -= sum(column.nbytes for column in reads)
-                if room >= 0:
-                    held[chunk].append(reads)
-                else:
-                    spilled[chunk].append((spill.tell(), reads.n_rows))
-                    pickle.dump(pack(reads), spill, pickle.HIGHEST_PROTOCOL)
-        for chunk in sorted({*held, *spilled}):
-            pieces = held.pop(chunk, [])
-            for offset, rows in spilled[chunk]:
-                spill.seek(offset)
-                pieces.append(unpack(pickle.load(spill), rows))
-            whole = Fragments.concatenate(pieces).sorted()
-            pieces.clear()  # or the caller would work with two copies in memory
-            yield chunk, whole
-            del whole
+                if start <= chunk * size < stop:
+                    packed = Packed.of(reads)
+                    room -= packed.words.nbytes
+                    pieces[chunk].append(packed if room >= 0 else spill.tell())
+                    if room < 0:
+                        pickle.dump(packed, spill, pickle.HIGHEST_PROTOCOL)
+        for chunk in sorted(pieces):
+            yield chunk, Packed.merged(list(map(recalled, pieces.pop(chunk))), unit)
 
 
 def _split(reads: Fragments, size: int) -> Iterator[tuple[int, Fragments]]:

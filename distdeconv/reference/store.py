@@ -1,6 +1,7 @@
 """A finished reference, as a small handle that tasks use to read any region."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import dask.local
@@ -15,7 +16,7 @@ from distdeconv.errors import InputError
 from distdeconv.fragments import Fragments
 from distdeconv.genome.index import CpGIndex
 from distdeconv.paths import PathLike, shown
-from distdeconv.reference.packing import unpack, word_count
+from distdeconv.reference.objects import read_counts, read_packed
 from distdeconv.stores import fingerprint, open_store, zarr_store
 
 
@@ -36,7 +37,6 @@ class Reference:
     chunk_symbols: np.ndarray
     chunk_depth: np.ndarray
     chunk_meth: np.ndarray
-    _arrays: dict[str, zarr.Array] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def open(cls, source: "PathLike | xr.Dataset | Reference") -> "Reference":
@@ -106,52 +106,50 @@ class Reference:
         sites = self.index.between(start, self.n_cpgs if stop is None else stop)
         if not self.has_positions:
             return sites
-        return replace(sites, positions=np.asarray(self._array("position")[start : start + len(sites)]))
+        positions = zarr.open_array(zarr_store(self.path), path="position", mode="r", zarr_format=3)
+        return replace(sites, positions=np.asarray(positions[start : start + len(sites)]))
 
-    def counts(self, sample: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """`meth` and `depth` of sites `start` to `stop`, as uint32."""
-        meth, depth = np.zeros((2, stop - start), np.uint32)
+    def counts(self, sample: int, start: int, stop: int) -> np.ndarray:
+        """(2, site): `meth` and `depth` of sites `start` to `stop`, as uint32."""
+        counts, row = np.zeros((2, stop - start), np.uint32), self.samples["row"].iloc[sample]
         for chunk in self._chunks(start, stop):
-            if not self.chunk_depth[sample, chunk]:
+            totals = self.chunk_meth[sample, chunk], self.chunk_depth[sample, chunk]
+            if not any(totals):
                 continue
-            edge = chunk * self.chunk_size
-            low, high = max(start, edge), min(stop, edge + self.chunk_size)
-            for name, out, totals in (("meth", meth, self.chunk_meth), ("depth", depth, self.chunk_depth)):
-                stored = self._array(name)[
-                    int(self.samples["row"].iloc[sample]), edge : edge + self.chunk_size
-                ]
-                out[low - start : high - start] = np.asarray(stored)[low - edge : high - edge]
-                if np.sum(stored, dtype=np.int64) != totals[sample, chunk]:
-                    raise self._damaged(sample)
-        return meth, depth
-
-    def reads(self, sample: int, start: int, stop: int) -> Fragments:
-        """Each read that overlaps these sites, once and whole, sorted, with some of their neighbours."""
-        pieces = []
-        for chunk in self._chunks(start, stop):
-            rows, symbols = int(self.chunk_rows[sample, chunk]), int(self.chunk_symbols[sample, chunk])
-            if not rows:
-                continue
-            array = self._array(f"reads/{self.samples['reads_key'].iloc[sample]}")
-            reads = unpack(np.asarray(array[chunk, : word_count(rows, symbols)]), rows)
-            if len(reads.calls) != symbols or reads.offsets[-1] != symbols:
+            if (stored := read_counts(self.path, row, self.chunk_size, chunk, totals)) is None:
                 raise self._damaged(sample)
             edge = chunk * self.chunk_size
-            low, high = np.searchsorted(reads.first, [edge if edge > start else 0, stop])
-            pieces.append(reads.between(low, high))
-        return Fragments.concatenate(pieces)
+            low, high = max(start, edge), min(stop, edge + self.chunk_size)
+            counts[:, low - start : high - start] = stored[:, low - edge : high - edge]
+        return counts
+
+    def reads(self, sample: int, starts: int | np.ndarray, ends: int | np.ndarray) -> Fragments:
+        """Each read that overlaps a region, or any of several: once, whole and sorted."""
+        return Fragments.concatenate(list(self.reads_by_chunk(sample, starts, ends)))
+
+    def reads_by_chunk(
+        self, sample: int, starts: int | np.ndarray, ends: int | np.ndarray
+    ) -> Iterator[Fragments]:
+        """As `reads`, in a piece for each chunk."""
+        start, key = int(np.min(starts)), self.samples["reads_key"].iloc[sample]
+        for chunk in self._chunks(start, int(np.max(ends))):
+            sizes = int(self.chunk_rows[sample, chunk]), int(self.chunk_symbols[sample, chunk])
+            if not any(sizes):
+                continue
+            if (packed := read_packed(self.path, key, self.chunk_size, chunk, *sizes)) is None:
+                raise self._damaged(sample)
+            reads, edge = packed.unpack(starts, ends), chunk * self.chunk_size
+            del packed
+            if edge > start:  # those that begin before this chunk came with an earlier one
+                reads = reads.between(int(np.searchsorted(reads.first, edge)), reads.n_rows)
+            yield reads
 
     def _chunks(self, start: int, stop: int) -> range:
         return range(start // self.chunk_size, -(-min(stop, self.n_cpgs) // self.chunk_size))
 
-    def _array(self, name: str) -> zarr.Array:
-        if name not in self._arrays:
-            self._arrays[name] = zarr.open_array(zarr_store(self.path), path=name, mode="r", zarr_format=3)
-        return self._arrays[name]
-
     def _damaged(self, sample: int) -> InputError:
         name = self.samples["sample"].iloc[sample]
         return InputError(
-            f"{shown(self.path)} is damaged: data of '{name}' is missing. "
+            f"{shown(self.path)} is damaged: data of '{name}' is missing or broken. "
             "Copy it again, or ingest into a new store."
         )

@@ -99,6 +99,6 @@ def clipped_reads(
     reference: Reference, sample: int, starts: np.ndarray, ends: np.ndarray
 ) -> Iterator[MarkerReads]:
     """A few at a time, since clipped reads take several times the memory of stored ones."""
-    reads = reference.reads(sample, int(starts.min()), int(ends.max()))
+    reads = reference.reads(sample, starts, ends)
     for at in range(0, reads.n_rows, _ROWS_AT_ONCE):
         yield clip(reads.between(at, at + _ROWS_AT_ONCE), starts, ends)

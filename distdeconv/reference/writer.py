@@ -23,7 +23,7 @@ from distdeconv.genome.index import Contig, CpGIndex
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import remove
 from distdeconv.reference.ledger import Entry, Ledger
-from distdeconv.reference.packing import declare_reads, declare_variable
+from distdeconv.reference.objects import declare_reads, declare_variable
 from distdeconv.reference.parts import Destination, Part, Receipt, find_receipts, ingest_part
 from distdeconv.reference.schema import REFERENCE
 from distdeconv.remote import concurrently

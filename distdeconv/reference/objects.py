@@ -1,0 +1,102 @@
+"""The large Zarr arrays of a reference: their layout, and a quick way to read their objects."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+import zarr
+from numcodecs import Blosc
+from upath import UPath
+from zarr.codecs import BloscCodec
+
+from distdeconv.limits import MAX_CPG_NUMBER
+from distdeconv.reference.packing import Packed
+from distdeconv.reference.schema import REFERENCE
+from distdeconv.stores import zarr_store
+
+_WORDS_PER_OBJECT_AND_CPG, _FEWEST_WORDS = 2, 2**14  # some 6 objects to a chunk at 30×
+_CODEC = BloscCodec(cname="lz4", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**16)
+_BLOSC_SIZES = struct.Struct("<4xI4xI")  # in a frame's header: its bytes before and after compression
+
+
+def words_per_object(chunk_size: int) -> int:
+    return max(_WORDS_PER_OBJECT_AND_CPG * chunk_size, _FEWEST_WORDS)
+
+
+def read_packed(
+    store: UPath, key: str, chunk_size: int, chunk: int, n_rows: int, n_calls: int
+) -> Packed | None:
+    """A sample's reads in one chunk, or None if they are damaged."""
+    unit = words_per_object(chunk_size)
+    keys = [f"reads/{key}/c/{chunk}/{at}" for at in range(Packed.size(n_rows, n_calls, unit))]
+    if (objects := _read_objects(store, keys, unit)) is None:
+        return None
+    reads = Packed(objects.ravel(), n_rows, n_calls)
+    return reads if _adds_up(reads.columns[1], n_calls) else None
+
+
+def read_counts(
+    store: UPath, row: int, chunk_size: int, chunk: int, totals: Sequence[int]
+) -> np.ndarray | None:
+    """(2, site): a row's `meth` and `depth` in one chunk, or None if they lack these totals."""
+    counts = _read_objects(store, [f"{name}/c/{row}/{chunk}" for name in ("meth", "depth")], chunk_size)
+    return counts if counts is not None and all(map(_adds_up, counts, totals)) else None
+
+
+def _adds_up(words: np.ndarray, total: int) -> bool:
+    return int(words.sum(dtype=np.uint32)) == total % 2**32
+
+
+def _read_objects(store: UPath, keys: Sequence[str], words: int) -> np.ndarray | None:
+    """(object, word), or None if one is missing or broken.
+
+    Zarr would take twice as long, for the copies that it makes, and would read a missing one as zeros.
+    """
+    objects, folder = np.empty((len(keys), words), "<u4"), store.path.rstrip("/")
+    frames = store.fs.cat_ranges([f"{folder}/{key}" for key in keys], [None] * len(keys), [None] * len(keys))
+    for frame, out in zip(frames, objects, strict=True):
+        try:
+            if isinstance(frame, Exception):
+                raise frame
+            if _BLOSC_SIZES.unpack_from(frame) != (out.nbytes, len(frame)):
+                return None
+            Blosc().decode(frame, out)
+        except (FileNotFoundError, struct.error, RuntimeError):
+            return None
+    return objects
+
+
+def declare_reads(store: UPath, key: str, chunk_size: int) -> zarr.Array:
+    """A sparse (chunk, word) array: only the start of each row is ever written."""
+    chunks = (1, words_per_object(chunk_size))
+    return _declare(store, f"reads/{key}", (MAX_CPG_NUMBER, 2**36), chunks, ("chunk", "word"))
+
+
+def declare_variable(store: UPath, name: str, shape: tuple[int, ...], chunk_size: int) -> zarr.Array:
+    declared = REFERENCE.variables[name]
+    chunks = (*(1 for _ in shape[1:]), chunk_size)
+    return _declare(store, name, shape, chunks, declared.dims, declared.dtype, long_name=declared.meaning)
+
+
+def _declare(
+    store: UPath,
+    name: str,
+    shape: tuple[int, ...],
+    chunks: tuple[int, ...],
+    dims: tuple[str, ...],
+    dtype: type = np.uint32,
+    **attributes: str,
+) -> zarr.Array:
+    """Writes an array's metadata anew and keeps its chunks, whose names do not depend on the shape."""
+    (store / name / "zarr.json").unlink(missing_ok=True)
+    return zarr.create_array(
+        zarr_store(store),
+        name=name,
+        shape=shape,
+        chunks=chunks,
+        dtype=dtype,
+        compressors=_CODEC,
+        dimension_names=dims,
+        attributes=dict(attributes),
+        config={"write_empty_chunks": True},
+    )
