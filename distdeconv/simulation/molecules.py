@@ -1,5 +1,6 @@
 """Draws the molecules of one sample from a set of simulated blocks."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -102,9 +103,11 @@ def draw_molecules(
     reads = Fragments.from_lengths(
         panel.sites[first], sizes, np.empty(sizes.sum(), np.uint8), np.ones(kept, np.int64)
     )
-    types = rng.choice(len(source.shares), kept, p=source.shares)
+    n_types, present = len(source.shares), np.flatnonzero(source.shares)
+    types = rng.choice(n_types, kept, p=source.shares) if len(present) > 1 else present.repeat(kept)
     errors = np.array([assay.failed_conversion, assay.over_conversion, assay.missing], float)
-    _call(panel, source, errors, call_key, first, types, reads.offsets, reads.calls)
+    last_block, last_share = np.full(n_types, -1), np.empty(n_types)
+    _call(panel, source, errors, call_key, first, types, reads.offsets, reads.calls, last_block, last_share)
     return reads
 
 
@@ -153,6 +156,13 @@ def _place(
     return kept
 
 
+@inline
+def _unmethylated_share(panel: Panel, source: Source, block: int, cell_type: int) -> float:
+    tissue_key, block_key = _hash(source.donor_key, -2 - cell_type), panel.block_first[block]
+    shift = _pick(_DONOR_SHIFTS, source.donor_key, block_key) + _pick(_DONOR_SHIFTS, tissue_key, block_key)
+    return 1 / (1 + math.exp(-panel.log_odds[block, cell_type] - source.donor_variation * shift))
+
+
 @kernel
 def _call(
     panel: Panel,
@@ -163,24 +173,31 @@ def _call(
     types: np.ndarray,
     offsets: np.ndarray,
     calls: np.ndarray,
+    last_block: np.ndarray,
+    last_share: np.ndarray,
 ) -> None:
-    sites, profiles, block_of, block_first = panel.sites, panel.profiles, panel.block, panel.block_first
-    log_odds, partial, erosion = panel.log_odds, panel.partial, source.erosion
+    """Rows are sorted, so most meet the block that their type met last. Unsigned indices cost no check."""
+    sites, profiles, block_of, partial = panel.sites, panel.profiles, panel.block, panel.partial
+    failed, converted, missing = errors[0], 1 - errors[0] - errors[1], errors[2]
     for row in range(len(first)):
-        cell_type, molecule = types[row], _hash(key, row)
-        type_key, tissue_key = _hash(source.world_key, cell_type), _hash(source.donor_key, -2 - cell_type)
-        allele_key = _hash(source.donor_key ^ 1, molecule & 1)
-        sloppiness = erosion[cell_type] * _pick(_STRAY_FACTORS, molecule, 0)
+        cell_type, molecule, begin, end = (
+            np.uint64(types[row]),
+            _hash(key, row),
+            offsets[row],
+            offsets[row + 1],
+        )
+        type_key, allele_key = _hash(source.world_key, types[row]), _hash(source.donor_key ^ 1, molecule & 1)
+        sloppiness = source.erosion[cell_type] * _pick(_STRAY_FACTORS, molecule, 0)
         rank, block, state = _uniform(molecule, 1), -1, 0
-        for at in range(offsets[row], offsets[row + 1]):
-            cpg, draw = first[row] + at - offsets[row], 5 * at + 2
+        for at in range(begin, end):
+            cpg, draw = np.uint64(first[row] + at - begin), 5 * at + 2
             if block_of[cpg] != block:
-                block = block_of[cpg]
-                if _uniform(molecule, draw) > _SAME_RANK:
-                    rank = _uniform(molecule, draw + 1)
-                shift = _pick(_DONOR_SHIFTS, source.donor_key, block_first[block])
-                shift += _pick(_DONOR_SHIFTS, tissue_key, block_first[block])
-                share = 1 / (1 + np.exp(-log_odds[block, cell_type] - source.donor_variation * shift))
+                block, new_rank = block_of[cpg], _uniform(molecule, draw + 1)
+                rank = new_rank if _uniform(molecule, draw) > _SAME_RANK else rank
+                if last_block[cell_type] != block:
+                    last_block[cell_type] = block
+                    last_share[cell_type] = _unmethylated_share(panel, source, block, types[row])
+                share = last_share[cell_type]
                 state = UNMETHYLATED_STATE if rank < share else METHYLATED_STATE
                 if _uniform(molecule, draw + 2) < partial[block] * (0.2 + 3.2 * share * (1 - share)):
                     state = PARTIAL_STATE
@@ -190,9 +207,9 @@ def _call(
                 chance = max(1 - (1 - chance) * stray, 0.0)
             elif state == UNMETHYLATED_STATE:
                 chance = min(chance * stray, 1.0)
-            chance = errors[0] + chance * (1 - errors[0] - errors[1])
-            if _uniform(allele_key, sites[cpg]) < _SNP_RATE:
-                chance = 0.0
-            calls[at] = METHYLATED if _uniform(molecule, draw + 3) < chance else UNMETHYLATED
-            if _uniform(molecule, draw + 4) < errors[2] and offsets[row] < at < offsets[row + 1] - 1:
+            is_cpg = _uniform(allele_key, sites[cpg]) >= _SNP_RATE
+            is_methylated = is_cpg & (_uniform(molecule, draw + 3) < failed + chance * converted)
+            calls[np.uint64(at)] = METHYLATED if is_methylated else UNMETHYLATED
+        for at in range(begin + 1, end - 1):
+            if _uniform(molecule, 5 * at + 6) < missing:
                 calls[at] = UNOBSERVED

@@ -1,5 +1,6 @@
 """Writes a simulated study: a genome, reference samples, plasma samples, and the truth about them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ import xarray as xr
 from upath import UPath
 
 from distdeconv.cluster.connection import connect
+from distdeconv.cluster.cores import in_groups
 from distdeconv.cluster.jobs import map_tasks
-from distdeconv.formats.pat_writer import write_pat
+from distdeconv.formats.pat_writer import write_pats
 from distdeconv.options.simulate import SimulateOptions, WorldOptions
 from distdeconv.paths import PathLike, locate
 from distdeconv.simulation.manifest import claim
@@ -20,6 +22,7 @@ from distdeconv.simulation.world import World
 from distdeconv.tables import write_table
 
 _GENOME = "genome.fa"
+_SAMPLES_AT_ONCE = 16  # they share the drawing of the genome, which costs as much as reads at 5×
 
 
 class _Sample(NamedTuple):
@@ -65,7 +68,8 @@ def simulate(output: PathLike, *, design: str = "genome", **options: Any) -> xr.
         names = [*tables, *(sample.file + ending for sample in samples for ending in ("", ".csi"))]
         names += [_GENOME, f"{_GENOME}.fai"] * settings.fasta
         with claim(folder, names, settings.parameters(), settings.overwrite):
-            map_tasks("simulate", _write, [*samples, *[None] * settings.fasta], world, folder)
+            groups = in_groups(samples, _SAMPLES_AT_ONCE)
+            map_tasks("simulate", _write, [*groups, *[None] * settings.fasta], world, folder)
             for name, table in tables.items():
                 write_table(table, folder / name)
     return truth
@@ -75,12 +79,15 @@ def _planted(tile: int, world: World) -> pd.DataFrame:
     return world.blocks(tile)
 
 
-def _write(sample: _Sample | None, world: World, folder: UPath) -> None:
-    if sample is None:
+def _write(samples: Sequence[_Sample] | None, world: World, folder: UPath) -> None:
+    if samples is None:
         write_fasta(world, folder / _GENOME)
-    else:
-        reads = world.stream(sample.shares, sample.donor, sample.depth, sample.assay)
-        write_pat(folder / sample.file, reads, world.contigs)
+        return
+    batches = (
+        (world.reads(panel, each.shares, each.donor, each.depth, each.assay, tile) for each in samples)
+        for tile, panel in enumerate(world.tile_panels())
+    )
+    write_pats([folder / each.file for each in samples], batches, world.contigs)
 
 
 def _sequencing(world: World, settings: SimulateOptions, name: str, depth: float) -> tuple[float, Assay]:

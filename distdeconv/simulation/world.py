@@ -129,6 +129,11 @@ class World:
         arrays = zip(*(part[:-1] for part in parts), strict=True)
         return Panel._make([*map(np.concatenate, arrays), reach])
 
+    def tile_panels(self) -> Iterator[Panel]:
+        """The whole genome, a tile at a time. Give the reads of each another `replicate`."""
+        for at, extent in enumerate(self.extents):
+            yield self._tile_panel(at, np.ones(len(extent.sites), bool), _ANY_LENGTH)
+
     def _tile_panel(self, at: int, wanted: np.ndarray, reach: int) -> Panel:
         positions, profiles, blocks = self.tile(at)
         following = np.minimum.accumulate(np.where(wanted, positions, _FAR // 2)[::-1])[::-1]
@@ -168,14 +173,6 @@ class World:
         source = self._source(mixture, donor)
         rng = self.rng("reads", donor, replicate, *source.shares.view(np.uint32).tolist())
         return draw_molecules(rng, panel, source, depth, assay or Assay.draw(rng))
-
-    def stream(
-        self, mixture: int | Sequence[float] | np.ndarray, donor: int, depth: float, assay: Assay
-    ) -> Iterator[Fragments]:
-        """Reads of the whole genome, a tile at a time."""
-        for at, extent in enumerate(self.extents):
-            panel = self._tile_panel(at, np.ones(len(extent.sites), bool), _ANY_LENGTH)
-            yield self.reads(panel, mixture, donor, depth, assay, replicate=at)
 
     def plasma(self, donor: int) -> np.ndarray:
         """A healthy person's shares: the first types dominate, as blood cells do, and many are absent."""

@@ -18,6 +18,12 @@ def world():
     return World(cpgs=CPGS, cell_types=8, markers_per_type=50, seed=3)
 
 
+def whole_genome(world, *sample):
+    return Fragments.concatenate(
+        [world.reads(panel, *sample, at) for at, panel in enumerate(world.tile_panels())]
+    )
+
+
 def site_ranges(markers):
     return markers[["startCpG", "endCpG"]].to_numpy().T - 1
 
@@ -55,9 +61,7 @@ def test_the_smallest_and_most_crowded_genomes_are_sound(seed, chromosomes, cell
 
 
 def test_depth_is_as_asked_and_uneven(world):
-    depth = (
-        Fragments.concatenate(list(world.stream(0, 0, 20, Assay(missing=0)))).site_counts(0, CPGS).sum(axis=1)
-    )
+    depth = whole_genome(world, 0, 0, 20, Assay(missing=0)).site_counts(0, CPGS).sum(axis=1)
     assert depth.mean() == pytest.approx(20, rel=0.03)
     assert depth.var() > 2 * depth.mean()
 
@@ -111,7 +115,7 @@ def test_markers_resemble_the_published_ones(world, data):
 
 def test_a_panel_shows_the_same_donor_as_the_whole_genome(world):
     ranges, assay = site_ranges(world.markers), Assay()
-    whole = Fragments.concatenate(list(world.stream(2, 0, 150, assay)))
+    whole = whole_genome(world, 2, 0, 150, assay)
     same, other = (
         world.reads(world.panel(world.markers), 2, donor, 150, assay, replicate=99) for donor in (0, 1)
     )
