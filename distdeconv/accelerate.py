@@ -4,11 +4,11 @@ import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,24 +24,26 @@ def vector_kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A small step of a kernel's inner loop, where a call would cost more than the work."""
-    return _compile(function, forceinline=True, _nrt=False)
+    """A small step that is compiled only as a part of the kernels that call it."""
+    _name_after_sources(function)
+    return cast(Function, register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function))
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    function.__qualname__ += _cache_suffix(cast(FunctionType, function))
+    _name_after_sources(function)
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no writable folder: compile in each process instead
         compiled.enable_caching()
     return cast(Function, compiled)
 
 
-def _cache_suffix(function: FunctionType) -> str:
-    """Numba watches only a kernel's own file, so its cache is also named after the kernels it imports."""
-    imported = [
-        f"{value.__qualname__}{os.stat(value.py_func.__code__.co_filename).st_mtime_ns}"
+def _name_after_sources(function: Any) -> None:
+    """Numba watches only a kernel's own file, so its cache is also named after the steps that it imports."""
+    imported = "".join(
+        value.sources
         for value in function.__globals__.values()
-        if hasattr(value, "py_func") and value.__module__ != function.__module__
-    ]
-    checked = "_checked" if os.environ.get("NUMBA_BOUNDSCHECK") else ""
-    return checked + (f"_{zlib.crc32(''.join(imported).encode()):x}" if imported else "")
+        if callable(value) and hasattr(value, "sources") and value.__module__ != function.__module__
+    )
+    digest = f"_{zlib.crc32(imported.encode()):x}"
+    function.sources = f"{os.stat(function.__code__.co_filename).st_mtime_ns}{digest}"
+    function.__qualname__ += digest + "_checked" * bool(os.environ.get("NUMBA_BOUNDSCHECK"))
