@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Tasks are the unit of parallel work; BLAS threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The numeric stack makes many lasting objects, which the collector would search again and again.
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     log, handler = logging.getLogger("distdeconv"), logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
