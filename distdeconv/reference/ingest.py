@@ -29,7 +29,7 @@ from distdeconv.stores import check_ours, fingerprint, open_store
 
 log = logging.getLogger(__name__)
 
-_PART_BYTES = 2**23  # of a compressed file: about half a second's work
+_PART_BYTES = 2**24  # of a compressed file: about half a second's work
 
 
 def ingest(sheet: PathLike | pd.DataFrame, output: PathLike, **options: Any) -> xr.Dataset:

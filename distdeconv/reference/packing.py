@@ -71,7 +71,7 @@ class Packed(NamedTuple):
         return Fragments(first[:kept], offsets[: kept + 1], calls[: offsets[kept]], count[:kept])
 
     def site_counts(self, start: int, stop: int) -> tuple[np.ndarray, int]:
-        """(2, site): unmethylated and methylated calls from `start` to `stop`; and the end of the last read."""
+        """(2, site): unmethylated and methylated calls at these sites; and where the last read ends."""
         counts = np.zeros((3, stop - start), np.int64)
         return counts[:UNOBSERVED], start + _count_calls(*self.columns, start, counts)
 

@@ -11,7 +11,7 @@ import numpy as np
 from distdeconv.fragments import Fragments
 from distdeconv.reference.packing import Packed
 
-_HELD_BYTES = 2**26  # the rest waits in a temporary file
+_HELD_BYTES = 3 * 2**25  # enough for a part of an indexed file; the rest waits in a temporary file
 
 
 def by_chunk(

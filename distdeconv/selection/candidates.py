@@ -10,7 +10,7 @@ from distdeconv.genome.index import is_autosome
 from distdeconv.options.markers import MarkerRules
 from distdeconv.paths import shown
 from distdeconv.reference.store import Reference
-from distdeconv.reference.summaries import split_by_chunk
+from distdeconv.reference.tallies import split_by_chunk
 from distdeconv.regions import check_sizes
 from distdeconv.selection.segmentation import GRID, line_up, segment
 

@@ -9,7 +9,7 @@ import pandas as pd
 from distdeconv.errors import InputError
 from distdeconv.options.markers import MarkerRules
 from distdeconv.paths import shown
-from distdeconv.reference.summaries import BIN_MEANS, region_bins, region_counts
+from distdeconv.reference.tallies import BIN_MEANS, region_bins, region_counts
 from distdeconv.selection.candidates import Part
 from distdeconv.selection.pooled import pooled_hits, unshared
 from distdeconv.selection.search import Search, quantile, rounded
@@ -35,8 +35,8 @@ def _score(search: Search, starts: np.ndarray, ends: np.ndarray) -> list[pd.Data
     if search.settings.summed:
         sums = region_counts(search.reference, starts, ends, search.reference.type_of_sample)
     else:
-        bins = region_bins(search.reference, starts, ends)
-        sums = np.array([bins @ BIN_MEANS, bins.sum(axis=2)])
+        by_type = region_bins(search.reference, starts, ends)
+        sums = np.stack([(bins @ BIN_MEANS, bins.sum(axis=1)) for bins in by_type], axis=1)
     return pooled_hits(search, starts, ends, sums, partial(_rule, search.settings), _quotas(search))
 
 

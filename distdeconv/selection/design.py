@@ -15,14 +15,11 @@ def choose(effects: np.ndarray, starts: np.ndarray, ends: np.ndarray, budget: in
     first_near = np.searchsorted(np.maximum.accumulate(ends), starts, "right")
     end_near = np.searchsorted(starts, ends)
     is_free, covariance = np.ones(len(effects), bool), posterior(effects[:0])
+    ceilings = np.full(len(effects), np.inf)
     while len(chosen) < budget and is_free.any():
-        free = np.flatnonzero(is_free)
-        moved = effects[free] @ covariance
-        gains = _gains(effects[free], moved)
-        order = np.argsort(-gains, kind="stable")
-        bar = gains[order[_WORKING_SET]] if len(order) > _WORKING_SET else 0
-        working, moved = free[order[:_WORKING_SET]], moved[order[:_WORKING_SET]]
-        own, best = effects[working], 0
+        working, bar = _leaders(effects, np.flatnonzero(is_free), covariance, ceilings)
+        own, before, best = effects[working], covariance.copy(), 0
+        moved = own @ covariance
         while len(chosen) < budget:
             chosen.append(taken := working[best])
             near = slice(first_near[taken], end_near[taken])
@@ -34,7 +31,30 @@ def choose(effects: np.ndarray, starts: np.ndarray, ends: np.ndarray, budget: in
             best = int(gains.argmax())
             if gains[best] < bar:
                 break
+        # No vector is stretched more than this. A covariance has no spread along 1, hence the added constant.
+        ceilings *= np.linalg.norm(np.linalg.solve(before + before.max(), covariance), 2) ** 2
     return np.array(chosen, np.int64)
+
+
+def _leaders(
+    effects: np.ndarray, free: np.ndarray, covariance: np.ndarray, ceilings: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The working set, best first, and the best gain outside it.
+
+    `ceilings` bound the squared length of `effects @ covariance`, and so the gains. Only candidates that
+    may lead are looked at, and their ceilings are made exact.
+    """
+
+    def best_among(candidates: np.ndarray) -> tuple[np.ndarray, float]:
+        own = effects[candidates]
+        moved = own @ covariance
+        gains, ceilings[candidates] = _gains(own, moved), np.einsum("mt,mt->m", moved, moved)
+        order = np.argsort(-gains, kind="stable")
+        return candidates[order[:_WORKING_SET]], gains[order[_WORKING_SET:]].max(initial=0)
+
+    likely = min(2 * _WORKING_SET, len(free))
+    _, least = best_among(free[np.argpartition(ceilings[free], -likely)[-likely:]])
+    return best_among(free[ceilings[free] >= least])
 
 
 def posterior(effects: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy.special import comb
 
 from distdeconv.accelerate import kernel
 from distdeconv.cluster.jobs import map_tasks
-from distdeconv.reference.summaries import clipped_reads, split_by_chunk
+from distdeconv.reference.tallies import Kinds, region_reads, split_by_chunk
 from distdeconv.selection.coverage import MOST_CALLS, fragment_counts
 from distdeconv.selection.search import Search
 
@@ -18,6 +18,8 @@ CALLS, _METHYLATED = np.array([(n, meth) for n in range(1, MOST_CALLS + 1) for m
 KINDS = (
     comb(CALLS, _METHYLATED) * STATES[:, None] ** _METHYLATED * (1 - STATES[:, None]) ** (CALLS - _METHYLATED)
 )
+_STEPS = np.arange(MOST_CALLS + 1)
+_KIND_OF_READ = Kinds(np.searchsorted(CALLS, _STEPS), _STEPS)
 
 _MOST_CELLS = 500_000  # candidates × cell types in a task
 _EM_STEPS = 25
@@ -58,11 +60,13 @@ def _profile(regions: np.ndarray, search: Search) -> Profiles:
         by_donor = []
         for donor in np.unique(donors[types == cell_type]):
             pooled = np.zeros_like(seen)
-            for sample in np.flatnonzero((types == cell_type) & (donors == donor)).tolist():
-                kinds, n_meth, n_calls = _read_kinds(search, sample, starts, ends)
+            own = (types == cell_type) & (donors == donor)
+            for with_reads in np.unique(has_reads[own]):
+                samples = np.flatnonzero(own & (has_reads == with_reads))
+                kinds, n_meth, n_calls = region_reads(reference, samples, starts, ends, _KIND_OF_READ)
                 meth[cell_type] += n_meth
                 depth[cell_type] += n_calls
-                if has_reads[sample]:
+                if with_reads:
                     seen, seen_calls = seen + kinds, seen_calls + n_calls
                 else:  # calls are not independent: count the fragments that they will have come from
                     kinds *= (fragments.sum(axis=1) / (ends - starts))[:, None]
@@ -80,19 +84,6 @@ def _profile(regions: np.ndarray, search: Search) -> Profiles:
     return Profiles(
         weights.swapaxes(0, 1).astype(np.float32), reads.T, meth.T, depth.T, fragments, excess, scale
     )
-
-
-def _read_kinds(search: Search, sample: int, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Reads by (region, kind), then methylated and all calls by region."""
-    kinds, (meth, depth) = np.zeros(len(starts) * len(CALLS)), np.zeros((2, len(starts)))
-    for rows in clipped_reads(search.reference, sample, starts, ends):
-        calls = np.minimum(rows.n_observed, MOST_CALLS)
-        methylated = (2 * rows.n_meth * calls + rows.n_observed) // (2 * rows.n_observed)
-        kind = calls * (calls + 1) // 2 - 1 + methylated
-        kinds += np.bincount(rows.marker * len(CALLS) + kind, rows.count, len(kinds))
-        meth += np.bincount(rows.marker, rows.count * rows.n_meth, len(starts))
-        depth += np.bincount(rows.marker, rows.count * rows.n_observed, len(starts))
-    return kinds.reshape(-1, len(CALLS)), meth, depth
 
 
 def _between_donors(by_donor: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -21,6 +21,7 @@ _ANCHOR_REACH = 2 * MAX_BLOCK_CPGS
 _CPG_VARIANCE = 0.08**2  # of a type's true methylation about its block's level
 _CALL_VARIANCE = 0.15
 _PENALTY, _PENALTY_PER_TYPE = 20.0, 0.5
+_ROUNDING = 0.1  # far more than a block's gain is off by
 
 
 def segment(reference: Reference, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
@@ -28,14 +29,13 @@ def segment(reference: Reference, start: int, stop: int) -> tuple[np.ndarray, np
     low = max(start - 2 * _ANCHOR_REACH, 0)
     counts = np.zeros((2, len(reference.cell_types), stop - low), np.float32)
     for sample, cell_type in enumerate(reference.type_of_sample):
-        meth, depth = reference.counts(sample, low, stop)
-        counts[0, cell_type] += meth
-        counts[1, cell_type] += depth
+        pooled = counts[:, cell_type]
+        np.add(pooled, reference.counts(sample, low, stop), out=pooled, dtype=np.float32)
     places, covered = line_up(reference.sites(low, stop)), counts[1].any(axis=0)
 
     def blocks(first: int, end: int) -> np.ndarray:
         sites = first - low + np.flatnonzero(covered[first - low : end - low])
-        return low + _best_blocks(counts[:, :, sites], sites, places[sites])
+        return low + _best_blocks(counts.take(sites, axis=2), sites, places[sites])
 
     def anchor(edge: int) -> int:
         if edge in (0, reference.n_cpgs):
@@ -96,8 +96,9 @@ def _partition(
     is_first: np.ndarray,
 ) -> None:
     """`open_sums[:, type, i]` holds the sums from site `i` to the current one, for every block still open."""
+    low = 0
     for last in range(len(earliest)):
-        low = earliest[last]
+        low = max(low, earliest[last])
         n_open = last + 1 - low
         for at in range(n_open):
             gains[at] = 0
@@ -114,6 +115,11 @@ def _partition(
             if best[low + at] + gains[at] > score:
                 first, score = low + at, best[low + at] + gains[at]
         best[last + 1], first_of[last] = score - penalty, first
+        # A block that trails by more than the penalty can never catch up with one that starts next.
+        for at in range(n_open):
+            if best[low] + gains[at] > best[last + 1] - _ROUNDING:
+                break
+            low += 1
     end = len(earliest)
     while end:
         end = first_of[end - 1]

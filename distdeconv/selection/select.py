@@ -14,7 +14,7 @@ from distdeconv.cluster.resume import resumable
 from distdeconv.errors import InputError, UsageError
 from distdeconv.genome.index import CpGIndex
 from distdeconv.options.markers import MarkerOptions, MarkerRules
-from distdeconv.paths import PathLike, is_local, locate, shown
+from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.store import Reference
 from distdeconv.regions import COLUMNS, UNKNOWN, describe_sites, for_users, place_regions, read_regions
 from distdeconv.selection.candidates import genome_parts, region_parts, usable_regions
@@ -106,11 +106,6 @@ def _report_shortfall(table: pd.DataFrame, search: Search) -> None:
 
 
 def _check_output(path: UPath, reference: Reference, settings: MarkerRules) -> None:
-    def real(each: UPath) -> UPath:
-        return each.resolve() if is_local(each) else each
-
-    inputs = [reference.path, *([locate(settings.regions)] if settings.regions else [])]
-    if any(real(each) in (real(path), *real(path).parents) for each in inputs):
-        raise UsageError(f"{shown(path)} is an input, or lies inside one. Choose another output.")
+    check_not_input(path, reference.path, *filter(None, [settings.regions]))
     header = "\t".join((*COLUMNS, "score", "direction"))
     check_replaceable(path, header.encode(), settings.overwrite)

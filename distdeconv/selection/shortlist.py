@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from distdeconv.reference.summaries import region_counts
+from distdeconv.reference.tallies import region_counts
 from distdeconv.selection.candidates import Part
 from distdeconv.selection.coverage import fragment_counts
 from distdeconv.selection.search import Search, hits, leading, quantile, rounded

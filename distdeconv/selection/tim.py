@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from distdeconv.reference.summaries import region_counts
+from distdeconv.reference.tallies import region_counts
 from distdeconv.selection.candidates import Part
 from distdeconv.selection.pooled import pooled_hits, unshared
 from distdeconv.selection.search import Search, best_of, quantile

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from distdeconv.reference.summaries import region_counts
+from distdeconv.reference.tallies import region_counts
 from distdeconv.selection.candidates import Part
 from distdeconv.selection.search import Search, hits, listed_once, quantile, rounded
 

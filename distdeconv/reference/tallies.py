@@ -1,0 +1,109 @@
+"""A reference's calls and reads, summed over many regions of about one chunk."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from distdeconv.accelerate import kernel
+from distdeconv.clipping import BIN_MIN_CALLS
+from distdeconv.fragments import METHYLATED, UNOBSERVED
+from distdeconv.reference.store import Reference
+
+
+class Kinds(NamedTuple):
+    """A read with `n` calls is of kind `lowest[n]` plus its methylated share of `steps[n]`, rounded half up.
+
+    The last entries also serve all longer reads.
+    """
+
+    lowest: np.ndarray
+    steps: np.ndarray
+
+
+BIN_MEANS = np.linspace(0, 1, 5)
+_BINS = Kinds(np.array([5] * BIN_MIN_CALLS + [0]), np.array([0] * BIN_MIN_CALLS + [4]))  # 5: too short
+
+
+def split_by_chunk(reference: Reference, regions: np.ndarray, most: int) -> list[np.ndarray]:
+    """Sorted (2, region) first and end sites, in runs of at most `most` that start in one stored chunk."""
+    runs = np.split(regions, np.flatnonzero(np.diff(regions[0] // reference.chunk_size)) + 1, axis=1)
+    return [run[:, at : at + most] for run in runs for at in range(0, run.shape[1], most)]
+
+
+def region_counts(
+    reference: Reference, starts: np.ndarray, ends: np.ndarray, row_of_sample: np.ndarray
+) -> np.ndarray:
+    """(2, row, region): methylated calls and all calls, with each sample added to its row."""
+    low, high = int(starts.min()), int(ends.max())
+    totals = np.zeros((2, row_of_sample.max() + 1, len(starts)))
+    running, starts, ends = np.zeros(high - low + 1, np.int64), starts - low, ends - low
+    for sample, row in enumerate(row_of_sample):
+        for total, per_cpg in zip(totals, reference.counts(sample, low, high), strict=True):
+            _add_sums(per_cpg, starts, ends, running, total[row])
+    return totals
+
+
+def region_bins(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> Iterator[np.ndarray]:
+    """Each cell type's (region, 5) reads by their mean methylation. Samples with counts only add nothing."""
+    types, has_reads = reference.type_of_sample, reference.samples["has_reads"].to_numpy(bool)
+    for cell_type in range(len(reference.cell_types)):
+        samples = np.flatnonzero((types == cell_type) & has_reads)
+        yield region_reads(reference, samples, starts, ends, _BINS)[0][:, : len(BIN_MEANS)]
+
+
+def region_reads(
+    reference: Reference, samples: np.ndarray, starts: np.ndarray, ends: np.ndarray, kinds: Kinds
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """These samples' reads by (region, kind), then methylated and all calls by region. `starts` ascend."""
+    regions = np.array([starts, ends, np.maximum.accumulate(ends)], np.int64)
+    table = np.zeros((len(starts), (kinds.lowest + kinds.steps).max() + 3))
+    for sample in samples.tolist():
+        for reads in reference.reads_by_chunk(sample, starts, ends):
+            _tally(*reads, regions, *kinds, table)
+    return table[:, :-2], table[:, -2], table[:, -1]
+
+
+@kernel
+def _add_sums(
+    values: np.ndarray, starts: np.ndarray, ends: np.ndarray, running: np.ndarray, out: np.ndarray
+) -> None:
+    total = 0
+    for site in range(len(values)):
+        total += values[site]
+        running[site + 1] = total
+    for region in range(len(out)):
+        out[region] += running[ends[region]] - running[starts[region]]
+
+
+@kernel
+def _tally(
+    first: np.ndarray,
+    offsets: np.ndarray,
+    calls: np.ndarray,
+    count: np.ndarray,
+    regions: np.ndarray,
+    lowest: np.ndarray,
+    steps: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """The reads are sorted, and each overlaps a region."""
+    starts, ends, reach, nearest = regions[0], regions[1], regions[2], 0
+    for row in range(len(first)):
+        shift = offsets[row] - first[row]
+        end = offsets[row + 1] - shift
+        while reach[np.uint64(nearest)] <= first[row]:
+            nearest += 1
+        for region in range(np.uint64(nearest), np.uint64(len(starts))):
+            if starts[region] >= end:
+                break
+            n_meth = n_calls = 0
+            for at in range(max(first[row], starts[region]) + shift, min(end, ends[region]) + shift):
+                n_meth += calls[np.uint64(at)] == METHYLATED
+                n_calls += calls[np.uint64(at)] != UNOBSERVED
+            if n_calls:
+                n = np.uint64(min(n_calls, len(steps) - 1))
+                step = np.uint32(2 * n_meth * steps[n] + n_calls) // np.uint32(2 * n_calls)
+                out[region, np.uint64(lowest[n] + step)] += count[row]
+                out[region, -2] += count[row] * n_meth
+                out[region, -1] += count[row] * n_calls
