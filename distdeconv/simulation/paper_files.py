@@ -43,7 +43,7 @@ def write_study(output: PathLike, **options: Any) -> xr.Dataset:
     names = [*tables, *files, *(f"{name}.csi" for name in files)]
     with connect(settings):
         folder = locate(output)
-        with claim(folder, names, settings.parameters(), settings.overwrite):
+        with claim(folder, names, settings):
             map_tasks("simulate", _write, list(enumerate(files, -n_known)), study, folder)
             for name, table in tables.items():
                 write_table(table, folder / name)

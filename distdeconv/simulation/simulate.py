@@ -67,7 +67,7 @@ def simulate(output: PathLike, *, design: str = "genome", **options: Any) -> xr.
         }
         names = [*tables, *(sample.file + ending for sample in samples for ending in ("", ".csi"))]
         names += [_GENOME, f"{_GENOME}.fai"] * settings.fasta
-        with claim(folder, names, settings.parameters(), settings.overwrite):
+        with claim(folder, names, settings):
             groups = in_groups(samples, _SAMPLES_AT_ONCE)
             map_tasks("simulate", _write, [*groups, *[None] * settings.fasta], world, folder)
             for name, table in tables.items():

@@ -1,85 +1,126 @@
 """Mixtures of a reference's own reads: each molecule is kept with a chance that gives the wanted depth."""
 
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from operator import add
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from distdeconv.accelerate import kernel
+from distdeconv.clipping import clip
 from distdeconv.cluster.jobs import map_reduce, map_tasks
-from distdeconv.fragments import Fragments
+from distdeconv.formats.binning import merge_intervals
+from distdeconv.fragments import Fragments, first_at_least
+from distdeconv.models.observed import Observed
 from distdeconv.reference.store import Reference
+from distdeconv.regions import ragged_range
 
 _TILE = 2**19  # the unit of seeding; fixed, so that the draws do not depend on the chunk size
 
 
+class _Tile(NamedTuple):
+    """A read belongs to the tile of the first wanted site that it touches."""
+
+    number: int
+    starts: np.ndarray
+    ends: np.ndarray
+    earliest: int  # a read that starts before this site touches an earlier tile's too
+
+
 @dataclass(frozen=True)
 class Pool:
-    """The reads that touch `sites`, which ascend; with None, all reads."""
+    """The reads that touch any marker. Markers are ranges of sites, which may overlap or be empty."""
 
     reference: Reference
-    sites: np.ndarray | None
+    starts: np.ndarray
+    ends: np.ndarray
 
-    def tiles(self) -> list[int]:
-        if self.sites is None:
-            return list(range(0, self.reference.n_cpgs, _TILE))
-        return list(np.unique(self.sites // _TILE * _TILE).tolist())
+    @classmethod
+    def whole(cls, reference: Reference) -> Self:
+        return cls(reference, np.array([0]), np.array([reference.n_cpgs]))
 
+    @cached_property
+    def _tiles(self) -> list[_Tile]:
+        regions, earliest, tiles = merge_intervals(np.column_stack([self.starts, self.ends])), 0, []
+        for number, start in enumerate(range(0, self.reference.n_cpgs, _TILE)):
+            starts, ends = regions.clip(start, start + _TILE).T
+            if (inside := ends > starts).any():
+                tiles.append(_Tile(number, starts[inside], ends[inside], earliest))
+                earliest = int(ends[inside][-1])
+        return tiles
+
+    @cached_property
     def depths(self) -> np.ndarray:
-        """Each sample's mean calls per site."""
-        if self.sites is None:
-            return np.asarray(self.reference.chunk_depth.sum(axis=1) / self.reference.n_cpgs)
-        return np.asarray(map_reduce("depth", _calls, add, self.tiles(), self) / len(self.sites))
+        """Each sample's mean calls per wanted site."""
+        n_sites = sum((tile.ends - tile.starts).sum() for tile in self._tiles)
+        if n_sites == self.reference.n_cpgs:
+            return np.asarray(self.reference.chunk_depth.sum(axis=1) / n_sites)
+        return np.asarray(map_reduce("depth", _calls, add, self._tiles, self.reference) / n_sites)
+
+    def chances(self, shares: np.ndarray, members: np.ndarray, depth: float) -> np.ndarray:
+        """(mixture, sample) from `shares` (mixture, source) and `members` (source, sample); may pass 1."""
+        return np.asarray((depth * shares / np.maximum(members @ self.depths, 1e-12)) @ members)
 
     def draw(self, chances: np.ndarray, seed: int) -> list[Fragments]:
-        """A mixture for each row of `chances`, which is (mixture, sample), reading the store once."""
-        tiles = map_tasks("mix", _draw_tile, self.tiles(), self, dict(enumerate(chances)), seed)
-        return [Fragments.concatenate(parts).sorted() for parts in zip(*tiles, strict=True)]
+        """A mixture for each row of `chances`, reading the store once."""
+        tiles = map_tasks("mix", _draw_tile, self._tiles, self.reference, dict(enumerate(chances)), seed)
+        return [Fragments.concatenate(parts) for parts in zip(*tiles, strict=True)]
 
-    def stream(self, mixture: int, chances: np.ndarray, seed: int) -> Iterator[Fragments]:
-        """One mixture of `draw`, tile by tile."""
-        for tile in self.tiles():
-            yield from _draw_tile(tile, self, {mixture: chances}, seed)
+    def stream(self, chances: Mapping[int, np.ndarray], seed: int) -> Iterator[list[Fragments]]:
+        """Some mixtures of `draw`, by their rows, a tile at a time."""
+        return (_draw_tile(tile, self.reference, chances, seed) for tile in self._tiles)
 
-
-def chances_for(shares: np.ndarray, members: np.ndarray, depths: np.ndarray, depth: float) -> np.ndarray:
-    """(mixture, sample) from `shares` (mixture, source) and `members` (source, sample); may pass 1."""
-    available = np.maximum(members @ depths, 1e-12)
-    return np.asarray((depth * shares / available) @ members)
+    def observe(self, reads: Fragments) -> Observed:
+        return Observed.from_reads(clip(reads, self.starts, self.ends), self.ends - self.starts)
 
 
-def _span(tile: int, pool: Pool) -> tuple[int, int]:
-    return tile, min(tile + _TILE, pool.reference.n_cpgs)
+def thin(reads: Fragments, totals: np.ndarray, chance: float, rng: np.random.Generator) -> Fragments:
+    """Keeps each molecule with this chance, at the cost of those kept. `totals` are the running counts."""
+    rows, count = np.empty((2, reads.n_rows), np.int64)
+    n_rows = _skip(rng, totals, -1 / math.log1p(-chance) if chance < 1 else 0.0, rows, count)
+    return reads.take(rows[:n_rows])._replace(count=count[:n_rows].copy())
 
 
-def _calls(tile: int, pool: Pool) -> np.ndarray:
-    assert pool.sites is not None
-    start, stop = _span(tile, pool)
-    inside = pool.sites[slice(*np.searchsorted(pool.sites, [start, stop]))] - start
-    samples = range(len(pool.reference.samples))
-    return np.array(
-        [pool.reference.counts(sample, start, stop)[1][inside].sum(dtype=float) for sample in samples]
-    )
+def _calls(tile: _Tile, reference: Reference) -> np.ndarray:
+    start, stop, samples = int(tile.starts[0]), int(tile.ends[-1]), range(len(reference.samples))
+    wanted = ragged_range(tile.starts, tile.ends) - start
+    return np.array([reference.counts(sample, start, stop)[1][wanted].sum(dtype=float) for sample in samples])
 
 
-def _draw_tile(tile: int, pool: Pool, chances: dict[int, np.ndarray], seed: int) -> list[Fragments]:
-    start, stop = _span(tile, pool)
+def _draw_tile(
+    tile: _Tile, reference: Reference, chances: Mapping[int, np.ndarray], seed: int
+) -> list[Fragments]:
     drawn: dict[int, list[Fragments]] = {mixture: [] for mixture in chances}
-    for sample in np.flatnonzero(sum(chances.values())):
-        reads = pool.reference.reads(int(sample), start, stop)
-        # A read belongs to the tile of the first wanted site that it touches.
-        touched = (
-            reads.first
-            if pool.sites is None
-            else np.append(pool.sites, 2**62)[np.searchsorted(pool.sites, reads.first)]
-        )
-        reads = reads.take((touched >= start) & (touched < np.minimum(reads.end, stop)))
-        name = zlib.crc32(pool.reference.samples["sample"].iloc[sample].encode())
+    for sample in np.flatnonzero(sum(chances.values())).tolist():
+        reads = reference.reads(sample, tile.starts, tile.ends)
+        reads = reads.between(int(np.searchsorted(reads.first, tile.earliest)), reads.n_rows)
+        totals, name = reads.count.cumsum(), zlib.crc32(reference.samples["sample"].iloc[sample].encode())
         for mixture, row in chances.items():
             if row[sample]:
-                count = np.random.default_rng([seed, mixture, name, tile]).binomial(
-                    reads.count, min(row[sample], 1)
-                )
-                drawn[mixture].append(reads._replace(count=count).take(count > 0))
-    return [Fragments.concatenate(parts) for parts in drawn.values()]
+                rng = np.random.default_rng([seed, mixture, name, tile.number])
+                drawn[mixture].append(thin(reads, totals, row[sample], rng))
+    return [Fragments.concatenate(drawn.pop(mixture)) for mixture in chances]
+
+
+@kernel
+def _skip(
+    rng: np.random.Generator, totals: np.ndarray, scale: float, rows: np.ndarray, count: np.ndarray
+) -> int:
+    """The molecules between two kept ones are geometric in number: an exponential of this scale, floored."""
+    n_rows = row = molecule = 0
+    n_molecules = totals[-1] if len(totals) else 0
+    while True:
+        step = scale * rng.standard_exponential()
+        if step >= n_molecules - molecule:
+            break
+        molecule += int(step) + 1
+        if not n_rows or molecule > totals[row]:
+            row = first_at_least(totals, molecule, row)
+            rows[n_rows], count[n_rows] = row, 0
+            n_rows += 1
+        count[n_rows - 1] += 1
+    return n_rows

@@ -10,23 +10,21 @@ from upath import UPath
 
 from distdeconv.atlases.build import atlas as build_atlas
 from distdeconv.atlases.layout import place_markers, regions_of_atlas
-from distdeconv.clipping import clip
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError, UsageError
 from distdeconv.fragments import Fragments
 from distdeconv.models.base import Model
-from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS, Observed
+from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS
 from distdeconv.models.registry import make_model, supported_models
 from distdeconv.options.markers import MarkerOptions
 from distdeconv.options.models import ModelOptions
 from distdeconv.options.validation import EvaluateOptions
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.store import Reference
-from distdeconv.regions import ragged_range
 from distdeconv.selection.select import markers as select_markers
 from distdeconv.tables import check_replaceable, write_table
-from distdeconv.validation.drawing import Pool, chances_for
+from distdeconv.validation.drawing import Pool
 from distdeconv.validation.scores import nrmse
 
 log = logging.getLogger(__name__)
@@ -59,6 +57,7 @@ def evaluate(
     with connect(settings):
         source, folder = Reference.open(reference), None if output is None else locate(output)
         if folder:
+            check_not_input(folder, source.path)
             for name, variables in _TABLES.items():
                 check_replaceable(folder / name, "\t".join(["", *variables]).encode(), settings.overwrite)
         folds = []
@@ -101,7 +100,7 @@ def _test_fold(
 ) -> xr.Dataset:
     known = atlas["cell_type"].values.tolist()
     test = reference.select(held_out & reference.samples["cell_type"].isin(known).to_numpy())
-    has_reads, types = bool(test.samples["has_reads"].all()), test.cell_types
+    types = test.cell_types
     usable = supported_models(atlas, FROM_READS if reference.samples["has_reads"].all() else FROM_CPG_COUNTS)
     for name in set(settings.model) - set(usable):
         raise UsageError(f"this reference cannot support {name}. It supports: {', '.join(usable)}.")
@@ -110,17 +109,15 @@ def _test_fold(
 
     random = np.random.default_rng([settings.seed, number])
     shares = np.vstack([np.eye(len(types)), random.dirichlet(np.ones(len(types)), settings.mixtures)])
-    starts, ends = place_markers(regions_of_atlas(atlas), reference.sites())
-    pool = Pool(test, np.unique(ragged_range(starts, ends)))
-    members = np.eye(len(types))[:, test.type_of_sample]
-    chances = chances_for(shares, members, pool.depths(), settings.plasma_depth)
+    pool = Pool(test, *place_markers(regions_of_atlas(atlas), reference.sites()))
+    chances = pool.chances(shares, np.eye(len(types))[:, test.type_of_sample], settings.plasma_depth)
     shortfall = np.maximum(chances.max(axis=1), 1)
     if shortfall.max() > 1:
         log.warning(
             "Too few reads: some mixtures have a depth of only %.3g.", settings.plasma_depth / shortfall.max()
         )
     mixtures = pool.draw(chances / shortfall[:, None], settings.seed)
-    fitted = np.array(map_tasks("evaluate", _fit, mixtures, models, starts, ends, has_reads))
+    fitted = np.array(map_tasks("evaluate", _fit, mixtures, models, pool))
     proportion = xr.DataArray(fitted, dims=("mixture", "model", "cell_type"), coords={"cell_type": known})
     truth = xr.DataArray(shares, dims=("mixture", "cell_type"), coords={"cell_type": types})
     labels = {"cell_type": np.array(reference.cell_types, object)}
@@ -136,11 +133,10 @@ def _test_fold(
     )
 
 
-def _fit(
-    fragments: Fragments, models: dict[str, Model], starts: np.ndarray, ends: np.ndarray, has_reads: bool
-) -> list[np.ndarray]:
-    observed = Observed.from_reads(clip(fragments, starts, ends), ends - starts)
-    observed = observed if has_reads else observed.without_reads()
+def _fit(reads: Fragments, models: dict[str, Model], pool: Pool) -> list[np.ndarray]:
+    observed = pool.observe(reads)
+    if not pool.reference.samples["has_reads"].all():
+        observed = observed.without_reads()
     return [model.estimate(observed).proportions for model in models.values()]
 
 

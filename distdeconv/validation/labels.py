@@ -13,7 +13,7 @@ from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_reduce
 from distdeconv.genome.index import is_autosome
 from distdeconv.options.base import ComputeOptions
-from distdeconv.paths import PathLike, locate
+from distdeconv.paths import PathLike, check_not_input, locate
 from distdeconv.reference.store import Reference
 from distdeconv.tables import check_replaceable, write_table
 
@@ -36,6 +36,7 @@ def reference_qc(
     with connect(settings):
         source = Reference.open(reference)
         if output is not None:
+            check_not_input(locate(output), source.path)
             check_replaceable(locate(output), b"looks_like", settings.overwrite)
         opposed, covered = map_reduce(
             "reference-qc", _compare_tile, add, range(0, source.n_cpgs, _TILE), source

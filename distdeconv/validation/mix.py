@@ -1,5 +1,6 @@
 """`mix`: mixtures of real reads at known proportions, as PAT files with a sheet and their truth."""
 
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -10,18 +11,22 @@ from upath import UPath
 
 from distdeconv.atlases.layout import place_markers
 from distdeconv.cluster.connection import connect
+from distdeconv.cluster.cores import in_groups
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError, UsageError, suggest
-from distdeconv.formats.pat_writer import write_pat
+from distdeconv.formats.pat_writer import write_pat, write_pats
 from distdeconv.fragments import Fragments
+from distdeconv.genome.index import Contig
 from distdeconv.options.validation import MixOptions
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.store import Reference
-from distdeconv.regions import ragged_range, read_regions
+from distdeconv.regions import read_regions
 from distdeconv.sheets import read_shares
 from distdeconv.simulation.manifest import claim
 from distdeconv.tables import write_table
-from distdeconv.validation.drawing import Pool, chances_for
+from distdeconv.validation.drawing import Pool
+
+_DEPTH_AT_ONCE, _FILES_AT_ONCE = 40, 16  # of the mixtures that share a pass over the store: some 300 MB
 
 
 def mix(
@@ -39,33 +44,34 @@ def mix(
     settings = MixOptions.parse(options)
     with connect(settings):
         source, folder = _donors(Reference.open(reference), settings.donor), locate(output)
+        check_not_input(folder, source.path)
         shares, groups = _design(settings)
         members = np.array([_members(name, source) for name in shares.columns])
-        pool = Pool(source, None)
-        if markers is not None:
-            pool = Pool(
-                source, np.unique(ragged_range(*place_markers(read_regions(markers), source.sites())))
-            )
-        chances = chances_for(shares.to_numpy(), members, pool.depths(), settings.depth)
+        if markers is None:
+            pool = Pool.whole(source)
+        else:
+            pool = Pool(source, *place_markers(read_regions(markers), source.sites()))
+        chances = pool.chances(shares.to_numpy(), members, settings.depth)
         if chances.max() > 1:
             scarcest = source.samples["sample"].iloc[chances.max(axis=0).argmax()]
+            hint = ", or give --markers if the reads cover only part of the genome" * (markers is None)
             raise InputError(
-                f"{shown(source.path)}: '{scarcest}' has too few "
-                f"reads for a depth above {settings.depth / chances.max():.3g}. Lower --depth"
-                + (
-                    ", or give --markers if the reads cover only part of the genome."
-                    if markers is None
-                    else "."
-                )
+                f"{shown(source.path)}: '{scarcest}' has too few reads for a depth above "
+                f"{settings.depth / chances.max():.3g}. Lower --depth{hint}."
             )
         types = source.samples["cell_type"].to_numpy()[members.argmax(axis=1)]
         truth = shares.T.groupby(types, sort=False).sum().T.rename_axis(index="sample", columns="cell_type")
         files = [f"{quote(name, safe='')}.pat.gz" for name in shares.index]
         names = ["cohort.tsv", "truth.tsv", *files, *(f"{name}.csi" for name in files)]
-        with claim(folder, names, settings.parameters(), settings.overwrite):
-            drawn = [None] * len(files) if markers is None else pool.draw(chances, settings.seed)
-            items = [(at, folder / name, chances[at], drawn[at]) for at, name in enumerate(files)]
-            map_tasks("write-mixtures", _write_mixture, items, pool, settings.seed)
+        with claim(folder, names, settings, "mix"):
+            paths = [folder / name for name in files]
+            if markers is None:
+                most = int(np.clip(_DEPTH_AT_ONCE / settings.depth, 1, _FILES_AT_ONCE))
+                tasks = in_groups(list(zip(range(len(paths)), paths, chances, strict=True)), most)
+                map_tasks("mix", _draw_and_write, tasks, pool, settings.seed)
+            else:
+                drawn = list(zip(paths, pool.draw(chances, settings.seed), strict=True))
+                map_tasks("write-mixtures", _write, drawn, source.index.contigs)
             write_table(
                 pd.DataFrame({"sample": shares.index, "path": files, "group": groups}), folder / "cohort.tsv"
             )
@@ -76,11 +82,14 @@ def mix(
     )
 
 
-def _write_mixture(item: tuple[int, UPath, np.ndarray, Fragments | None], pool: Pool, seed: int) -> None:
-    mixture, path, chances, reads = item
-    write_pat(
-        path, pool.stream(mixture, chances, seed) if reads is None else [reads], pool.reference.index.contigs
-    )
+def _draw_and_write(mixtures: Sequence[tuple[int, UPath, np.ndarray]], pool: Pool, seed: int) -> None:
+    batches = pool.stream({row: chances for row, _, chances in mixtures}, seed)
+    write_pats([path for _, path, _ in mixtures], batches, pool.reference.index.contigs)
+
+
+def _write(mixture: tuple[UPath, Fragments], contigs: Sequence[Contig]) -> None:
+    path, reads = mixture
+    write_pat(path, [reads], contigs)
 
 
 def _donors(reference: Reference, donors: tuple[str, ...]) -> Reference:

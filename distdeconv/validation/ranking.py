@@ -17,7 +17,7 @@ from distdeconv.models.celfie_ish import methylation
 from distdeconv.models.read_level import call_logs, pattern_logs
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.models import ModelOptions
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.batches import MarkerBatch, load_batch, plan_batches
 from distdeconv.reference.store import Reference
 from distdeconv.regions import for_users, read_regions
@@ -40,6 +40,9 @@ def rank_markers(
     with connect(settings):
         source, regions = Reference.open(reference), read_regions(markers)
         if output is not None:
+            check_not_input(
+                locate(output), source.path, *([] if isinstance(markers, pd.DataFrame) else [markers])
+            )
             check_replaceable(locate(output), b"score_celfie", settings.overwrite)
         source = source.select(source.samples["has_reads"].to_numpy())
         if not (source.samples.groupby("cell_type")["donor"].nunique() > 1).any():

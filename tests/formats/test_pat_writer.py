@@ -39,7 +39,9 @@ def in_batches(rows, size):
     return [to_fragments(rows[at : at + size][::-1]) for at in range(0, len(rows), size)]
 
 
-patterns = st.builds(str.__add__, st.sampled_from(["", "C" * 30, "CT" * 20]), st.text("CT.", max_size=4))
+patterns = st.builds(
+    str.__add__, st.sampled_from(["", "C" * 30, "CT" * 13, "CT" * 50]), st.text("CT.", max_size=4)
+)
 
 
 @given(st.lists(st.tuples(st.integers(9_997, 10_002), patterns, st.integers(0, 12))), st.integers(1, 30))

@@ -73,7 +73,7 @@ def test_the_output_may_be_a_url(tmp_path):
 def test_a_file_of_the_users_is_never_overwritten(cli, tmp_path, name):
     (tmp_path / name).write_text("mine")
     printed = cli("simulate", "-o", tmp_path, "--cpgs", 2_000, "--overwrite", status=1)
-    assert f"{name} exists and was not written by the simulator" in printed.err
+    assert f"{name} exists and is no part of an earlier simulation" in printed.err
     assert contents(tmp_path) == {name: b"mine"}
 
 

@@ -71,6 +71,26 @@ def test_mixtures_deconvolve_to_their_truth(study, cli, tmp_path):
     assert (result["proportion"].to_series() - truth).abs().max() < 0.05
 
 
+def test_mix_and_simulate_leave_each_others_files(tmp_path):
+    reference = tiny_reference(tmp_path, {("A", "1"): [(0, "CCCC", 900)]})
+    distdeconv.simulate(tmp_path / "study", cpgs=1_000, depth=1, plasma_depth=1)
+    distdeconv.mix(reference, tmp_path / "mixed", share={"A": 1})
+    before = set(tmp_path.glob("*/*"))
+    with pytest.raises(InputError, match="no part of an earlier mix"):
+        distdeconv.mix(reference, tmp_path / "study", share={"A": 1})
+    with pytest.raises(InputError, match="no part of an earlier simulation"):
+        distdeconv.simulate(tmp_path / "mixed", cpgs=1_000)
+    assert set(tmp_path.glob("*/*")) == before
+
+
+@pytest.mark.parametrize("stage", ["mix", "evaluate", "reference_qc", "rank_markers"])
+def test_no_output_lands_in_the_reference(tmp_path, stage):
+    reference = tiny_reference(tmp_path, {("A", "1"): [(0, "CCCC", 900)]})
+    markers = [pd.DataFrame({"chr": ["chr1"], "startCpG": 1, "endCpG": 3})] * (stage == "rank_markers")
+    with pytest.raises(UsageError, match="is an input"):
+        getattr(distdeconv, stage)(reference, *markers, tmp_path / "ref.zarr/zarr.json", overwrite=True)
+
+
 def test_no_held_out_donor_takes_part_in_selection(study, tmp_path, monkeypatch):
     seen, select = [], evaluate_module.select_markers
 
