@@ -1,12 +1,12 @@
 """CelFEER's WGBS mixtures: one donor's counts per type, scaled to equal totals and added in known shares."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from upath import UPath
 
 from distdeconv.atlases.layout import assemble
 from distdeconv.atlases.schema import LABELS
@@ -27,10 +27,9 @@ from pipelines.papers.driver import (
     summarise,
     sweep,
 )
-from pipelines.papers.references import Panel, held_out
+from pipelines.papers.references import Panel, Reads
 
 MODELS = ("celfeer", "celfie-sum", "nnls", "houseman")
-_CELL_TYPES = 7
 _ISLAND_CPGS = 20  # in a 500 bp window; stands in for a list of islands
 
 
@@ -68,7 +67,8 @@ def _from_table(data: str) -> Donors:
 
 def _from_reads(panel: Panel, noise: float = 0) -> Donors:
     pure = [
-        panel.observe(flip(reads, noise, at)) for at, reads in enumerate(panel.pool.draw(panel.members, 0))
+        panel.pool.observe(flip(reads, noise, at))
+        for at, reads in enumerate(panel.pool.draw(panel.members, 0))
     ]
     forms = ("bins", "marker_counts", "cpg_counts")
     return Donors(panel.atlas, {form: np.array([getattr(each, form) for each in pure]) for form in forms})
@@ -82,15 +82,23 @@ def flip(reads: Fragments, noise: float, seed: int) -> Fragments:
     return single._replace(calls=single.calls ^ is_wrong)
 
 
-def _donors(
-    folder: UPath, data: str | None, sheet: str | None, genome: str | None, top: int
-) -> tuple[Donors, str]:
-    if data and sheet:
-        raise UsageError("give --data or --sheet, not both.")
-    if data:
-        return _from_table(data), "CelFEER's table of real WGBS"
-    split = held_out(folder, sheet, genome, _CELL_TYPES, top)
-    return _from_reads(split.panel(split.atlas(method="celfeer", top=top))), split.data
+@dataclass(frozen=True)
+class SevenTypes(Reads):
+    cell_types: int = field(default=7, init=False)
+
+
+@dataclass(frozen=True)
+class ReadsOrTable(SevenTypes):
+    data: str | None = None
+
+    @property
+    def name(self) -> str:
+        return "CelFEER's table of real WGBS" if self.data else super().name
+
+    def donors(self) -> Donors:
+        if self.data and self.sheet:
+            raise UsageError("give --data or --sheet, not both.")
+        return _from_table(self.data) if self.data else _from_reads(self.panel("celfeer"))
 
 
 def _correlations(
@@ -113,99 +121,69 @@ def _correlations(
 
 @experiment(replicates=50, top=100)
 def wgbs(
-    folder: UPath,
+    source: ReadsOrTable,
     model: Sequence[str] = MODELS,
     mixtures: int = 100,
     replicates: int = 3,
-    data: str | None = None,
-    sheet: str | None = None,
-    genome: str | None = None,
-    top: int = 50,
 ) -> Finding:
     """CelFEER: 100 WGBS mixtures, beside CelFiE, NNLS and Houseman."""
-    donors, source = _donors(folder, data, sheet, genome, top)
-    table = summarise(
-        sweep(_correlations, {"model": model, "seed": range(replicates)}, donors, mixtures), "r", "model"
-    )
-    return Finding(table, curves(table, "model", "r"), source)
+    grid = {"model": model, "seed": range(replicates)}
+    table = summarise(sweep(_correlations, grid, source.donors(), mixtures), "r", "model")
+    return Finding(table, curves(table, "model", "r"), source.name)
 
 
 @experiment(replicates=50, top=100)
 def wgbs_unknowns(
-    folder: UPath,
+    source: ReadsOrTable,
     unknowns: Sequence[int] = (0, 1, 2),
     mixtures: int = 100,
     replicates: int = 1,
     max_iterations: int | None = None,
-    data: str | None = None,
-    sheet: str | None = None,
-    genome: str | None = None,
-    top: int = 50,
 ) -> Finding:
     """CelFEER: the WGBS mixtures with the last one or two cell types hidden from the reference."""
-    donors, source = _donors(folder, data, sheet, genome, top)
     grid = {
         "unknowns": unknowns,
         "model": MODELS[:2],
         "seed": range(replicates),
         "max_iterations": [max_iterations],
     }
-    table = summarise(sweep(_correlations, grid, donors, mixtures), "r", "unknowns", "model")
-    return Finding(table, curves(table.astype({"unknowns": str}), "unknowns", "r"), source)
+    table = summarise(sweep(_correlations, grid, source.donors(), mixtures), "r", "unknowns", "model")
+    return Finding(table, curves(table.astype({"unknowns": str}), "unknowns", "r"), source.name)
 
 
 @experiment(replicates=50, top=100)
 def coverage(
-    folder: UPath,
+    source: ReadsOrTable,
     depth: Sequence[float] = (2, 5, 10, 50),
     mixtures: int = 100,
     replicates: int = 1,
-    data: str | None = None,
-    sheet: str | None = None,
-    genome: str | None = None,
-    top: int = 50,
 ) -> Finding:
     """CelFEER: the WGBS mixtures, scaled to so many reads per marker."""
-    donors, source = _donors(folder, data, sheet, genome, top)
     grid = {"coverage": depth, "model": MODELS[:2], "seed": range(replicates)}
-    table = summarise(sweep(_correlations, grid, donors, mixtures), "r", "coverage", "model")
-    return Finding(table, curves(table, "coverage", "r", log=True), source)
+    table = summarise(sweep(_correlations, grid, source.donors(), mixtures), "r", "coverage", "model")
+    return Finding(table, curves(table, "coverage", "r", log=True), source.name)
 
 
 @experiment(replicates=50, top=100)
 def noise(
-    folder: UPath,
+    reads: SevenTypes,
     noise: Sequence[float] = (0, 0.01, 0.0333, 0.1),
     mixtures: int = 100,
     replicates: int = 1,
-    sheet: str | None = None,
-    genome: str | None = None,
-    top: int = 50,
 ) -> Finding:
     """CelFEER: mixtures of reads in which some calls are flipped."""
-    split = held_out(folder, sheet, genome, _CELL_TYPES, top)
-    panel, grid = (
-        split.panel(split.atlas(method="celfeer", top=top)),
-        {"model": MODELS[:2], "seed": range(replicates)},
-    )
+    panel, grid = reads.panel("celfeer"), {"model": MODELS[:2], "seed": range(replicates)}
     trials = [
         sweep(_correlations, grid, _from_reads(panel, each), mixtures).assign(noise=each) for each in noise
     ]
     table = summarise(pd.concat(trials), "r", "noise", "model")
-    return Finding(table, curves(table, "noise", "r"), split.data)
+    return Finding(table, curves(table, "noise", "r"), reads.name)
 
 
 @experiment(replicates=50, top=100)
-def marker_sets(
-    folder: UPath,
-    mixtures: int = 100,
-    replicates: int = 1,
-    sheet: str | None = None,
-    genome: str | None = None,
-    top: int = 50,
-) -> Finding:
+def marker_sets(reads: SevenTypes, mixtures: int = 100, replicates: int = 1) -> Finding:
     """CelFEER: each model on its own markers and on the other's, and on markers in CpG islands only."""
-    split = held_out(folder, sheet, genome, _CELL_TYPES, top)
+    split = reads.split()
     sets = {
         "read averages": {},
         "summed counts": {"summed": True},
@@ -213,11 +191,11 @@ def marker_sets(
     }
     grid, trials = {"model": MODELS[:2], "seed": range(replicates)}, []
     for name, selection in sets.items():
-        donors = _from_reads(split.panel(split.atlas(method="celfeer", top=top, **selection)))
+        donors = _from_reads(split.panel(split.atlas(method="celfeer", top=reads.top, **selection)))
         trials.append(
             sweep(_correlations, grid, donors, mixtures).assign(
                 markers=name, n_markers=donors.atlas.sizes["marker"]
             )
         )
     table = summarise(pd.concat(trials), "r", "markers", "n_markers", "model")
-    return Finding(table, curves(table, "markers", "r"), split.data)
+    return Finding(table, curves(table, "markers", "r"), reads.name)

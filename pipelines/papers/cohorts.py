@@ -10,10 +10,10 @@ from distdeconv.comparison.groups import split_groups
 from distdeconv.comparison.statistics import roc_curve
 from distdeconv.errors import UsageError
 from distdeconv.options.compare import CompareOptions
-from distdeconv.paths import locate, shown
+from distdeconv.paths import locate
 from distdeconv.plots.canvas import GREY, colour, label, panels
 from pipelines.papers.driver import Finding, experiment
-from pipelines.papers.references import SIMULATED, reference_store, simulation
+from pipelines.papers.references import Reads
 
 _COVID = {"samples": 52, "plasma_depth": 1, "effect": 0.02}
 _COLUMNS = [
@@ -37,8 +37,8 @@ def severity(
     sheet: str | None = None,
     atlas: str | None = None,
     sum: Sequence[str] = (),
-    cell_types: int = 8,
-    top: int = 50,
+    cell_types: int = Reads.cell_types,
+    top: int = Reads.top,
 ) -> Finding:
     """CelFiE-ISH: each cell type's ROC for severe COVID-19. The sheet's group column holds the severity.
 
@@ -46,11 +46,11 @@ def severity(
     """
     if bool(sheet) != bool(atlas):
         raise UsageError("give both --sheet and --atlas, or neither.")
-    samples, profiles = sheet, atlas
+    reads, samples, profiles = Reads(folder, sheet, None, cell_types, top), sheet, atlas
     if not sheet:
-        reference = reference_store(folder, None, None, cell_types, top, **_COVID)
+        reference = reads.store(**_COVID)
         profiles = distdeconv.atlas(reference, distdeconv.markers(reference, method="uxm", top=top))
-        samples = simulation(folder, cell_types, top, **_COVID) / "cohort.tsv"
+        samples = reads.simulation(**_COVID) / "cohort.tsv"
     # The paper counts every sample, also several from one patient.
     options = {"sum": {each.partition("=")[0]: each.partition("=")[2] for each in sum}, "by_donor": False}
     results = {name: distdeconv.deconvolve(samples, profiles, model=name) for name in model}
@@ -71,7 +71,7 @@ def severity(
             axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=1)
     grid[0].set_ylabel("true positives")
     grid[0].legend(loc="lower right")
-    return Finding(table, figure, shown(sheet) if sheet else SIMULATED)
+    return Finding(table, figure, reads.name)
 
 
 @experiment()

@@ -3,7 +3,8 @@
 import inspect
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import is_dataclass
 from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -74,26 +75,27 @@ def program() -> None:
 
 
 def experiment(**full_size: Any) -> Callable[[Experiment], Experiment]:
-    """The function's parameters become flags, except `folder`. `full_size` are their values under --full."""
+    """The function's parameters become flags. `full_size` are their values under --full.
+
+    A parameter that is a dataclass stands for its fields, and `folder` is the output folder.
+    """
 
     def register(function: Experiment) -> Experiment:
-        name, parameters = function.__name__.replace("_", "-"), inspect.signature(function).parameters
+        name = function.__name__.replace("_", "-")
 
         def run(
             output: str, workers: int | None, scheduler: str | None, full: bool = False, **flags: Any
         ) -> None:
             folder = locate(output)
             given = {key: value for key, value in flags.items() if value not in (None, ())}
-            arguments = (
-                (full_size if full else {}) | given | ({"folder": folder} if "folder" in parameters else {})
-            )
+            values = (full_size if full else {}) | given | {"folder": folder}
             check_replaceable(folder / f"{name}.tsv", b"data\t", False)
             check_replaceable(folder / f"{name}.png", b"Matplotlib", False)
             with connect(ComputeOptions(workers=workers, scheduler=scheduler)):
                 _send_code()
-                _write(function(**arguments), folder, name)
+                _write(_call(function, values), folder, name)
 
-        flags = [_flag(each) for each in parameters.values() if each.name != "folder"]
+        flags = [_flag(each) for each in _parameters(function) if each.name != "folder"]
         if full_size:
             sizes = "; ".join(f"{key} {value}" for key, value in full_size.items())
             flags.append(click.Option(["--full"], is_flag=True, help=f"The paper's size: {sizes}."))
@@ -106,6 +108,21 @@ def experiment(**full_size: Any) -> Callable[[Experiment], Experiment]:
         return function
 
     return register
+
+
+def _parameters(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for each in inspect.signature(function).parameters.values():
+        yield from _parameters(each.annotation) if is_dataclass(each.annotation) else [each]
+
+
+def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
+    parameters = inspect.signature(function).parameters
+    groups = {
+        name: _call(each.annotation, values)
+        for name, each in parameters.items()
+        if is_dataclass(each.annotation)
+    }
+    return function(**groups, **{name: values[name] for name in parameters if name in values})
 
 
 def _flag(parameter: inspect.Parameter) -> click.Parameter:

@@ -1,23 +1,22 @@
 """CelFiE-ISH, figures 3 to 5: mixtures of held-out donors' reads."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from upath import UPath
 
 import distdeconv
 from distdeconv.atlases.layout import take_markers
 from distdeconv.errors import UsageError
 from distdeconv.fragments import Fragments, gather
 from distdeconv.models.base import Model
-from distdeconv.paths import shown
 from distdeconv.plots.canvas import BLUE, GREY, find, panels
 from distdeconv.regions import ragged_range
 from distdeconv.validation.scores import nrmse
 from pipelines.papers.driver import Finding, Rows, curves, experiment, fit, models_of, summarise, sweep
-from pipelines.papers.references import SIMULATED, Panel, held_out, reference_store
+from pipelines.papers.references import Panel, Reads
 
 MODELS = ("celfie", "celfie-ish", "epistate", "uxm", "statemix")
 FULL = {"cell_types": 31, "top": 250, "replicates": 50}
@@ -28,39 +27,30 @@ _RRBS_SHARE = 0.2
 
 @experiment(**FULL, depth=_DEPTHS)
 def depth(
-    folder: UPath,
+    reads: Reads,
     depth: Sequence[float] = (0.5, 5, 20),
     model: Sequence[str] = MODELS,
     replicates: int = 4,
-    sheet: str | None = None,
-    genome: str | None = None,
-    cell_types: int = 8,
-    top: int = 50,
 ) -> Finding:
     """CelFiE-ISH: error against depth, for TIMs and for a small and a large set of UXM's markers."""
-    split, trials = held_out(folder, sheet, genome, cell_types, top), []
+    split, top, trials = reads.split(), reads.top, []
     for method, size in (("tim", 2 * top // 5), ("uxm", top // 10), ("uxm", top)):
         panel = split.panel(split.atlas(method=method, top=size))
         errors = sweep(_errors, {"depth": depth, "seed": range(replicates)}, panel, _models(panel, model))
         trials.append(errors.assign(markers=f"{method} {size}"))
     table = summarise(pd.concat(trials), "nrmse", "markers", "depth", "model")
-    return Finding(table, curves(table, "depth", "nrmse", panel="markers", log=True), split.data)
+    return Finding(table, curves(table, "depth", "nrmse", panel="markers", log=True), reads.name)
 
 
 @experiment(**FULL, depth=_DEPTHS)
 def uxm_length(
-    folder: UPath,
+    reads: Reads,
     min_cpgs: Sequence[int] = (1, 2, 3, 4, 5),
     depth: Sequence[float] = (0.5, 5, 20),
     replicates: int = 10,
-    sheet: str | None = None,
-    genome: str | None = None,
-    cell_types: int = 8,
-    top: int = 50,
 ) -> Finding:
     """CelFiE-ISH: UXM's error against the fewest CpGs that it asks of a read."""
-    split = held_out(folder, sheet, genome, cell_types, top)
-    panel = split.panel(split.atlas(method="uxm", top=top))
+    panel = reads.panel("uxm")
     models = {
         (fewest, weighted): models_of(panel.atlas, ["uxm"], min_cpgs=fewest, weighted=weighted)["uxm"]
         for weighted in (False, True)
@@ -69,27 +59,22 @@ def uxm_length(
     trials = sweep(_errors, {"depth": depth, "seed": range(replicates)}, panel, models)
     trials[["min_cpgs", "weighted"]] = pd.DataFrame(trials["model"].tolist())
     table = summarise(trials, "nrmse", "weighted", "depth", "min_cpgs")
-    return Finding(table, curves(table, "depth", "nrmse", "min_cpgs", "weighted", log=True), split.data)
+    return Finding(table, curves(table, "depth", "nrmse", "min_cpgs", "weighted", log=True), reads.name)
 
 
 @experiment(**FULL)
 def long_reads(
-    folder: UPath,
+    reads: Reads,
     length: Sequence[int] = (1, 3, 10, 30, 1000),
     model: Sequence[str] = ("celfie", "celfie-ish", "uxm", "statemix"),
     depth: float = 5,
     replicates: int = 4,
-    sheet: str | None = None,
-    genome: str | None = None,
-    cell_types: int = 8,
-    top: int = 50,
 ) -> Finding:
     """CelFiE-ISH's outlook: error when the same long reads are cut into pieces of so many CpGs."""
-    split = held_out(folder, sheet, genome, cell_types, top, long_reads=True)
-    panel = split.panel(split.atlas(method="uxm", top=top))
+    panel = reads.panel("uxm", long_reads=True)
     grid = {"cpgs_per_piece": length, "depth": [depth], "seed": range(replicates)}
     table = summarise(sweep(_errors, grid, panel, _models(panel, model)), "nrmse", "cpgs_per_piece", "model")
-    return Finding(table, curves(table, "cpgs_per_piece", "nrmse", log=True), split.data)
+    return Finding(table, curves(table, "cpgs_per_piece", "nrmse", log=True), reads.name)
 
 
 def _models(panel: Panel, names: Sequence[str]) -> dict[str, Model]:
@@ -102,7 +87,7 @@ def _errors(panel: Panel, models: dict[str, Model], depth: float, seed: int, cpg
     truth = np.random.default_rng(0).permutation(len(panel.cell_types)) + 1.0
     truth /= truth.sum()
     (reads,) = panel.draw(truth[None], depth, seed)
-    observed = panel.observe(cut(reads, cpgs_per_piece) if cpgs_per_piece else reads)
+    observed = panel.pool.observe(cut(reads, cpgs_per_piece) if cpgs_per_piece else reads)
     for name, model in models.items():
         yield {"model": name, "nrmse": float(nrmse(fit(model, [observed])[0], truth))}
 
@@ -116,67 +101,40 @@ def cut(reads: Fragments, cpgs: int) -> Fragments:
     )
 
 
+@dataclass(frozen=True)
+class Spikes:
+    fraction: Sequence[float] = (0.001, 0.003, 0.01)
+    model: Sequence[str] = MODELS
+    replicates: int = 12
+    spike: str | None = None
+    background: Sequence[str] = ()
+
+
 @experiment(**FULL, fraction=_FRACTIONS, depth=(5, 100))
-def spike_in(
-    folder: UPath,
-    fraction: Sequence[float] = (0.001, 0.003, 0.01),
-    depth: Sequence[float] = (5,),
-    model: Sequence[str] = MODELS,
-    replicates: int = 12,
-    spike: str | None = None,
-    background: Sequence[str] = (),
-    sheet: str | None = None,
-    genome: str | None = None,
-    cell_types: int = 8,
-    top: int = 50,
-) -> Finding:
+def spike_in(reads: Reads, spikes: Spikes, depth: Sequence[float] = (5,)) -> Finding:
     """CelFiE-ISH: a rare cell type in a background of six, against the background alone."""
-    split = held_out(folder, sheet, genome, cell_types, top)
-    panel = split.panel(split.atlas(method="uxm", top=top))
-    return _spike_series(panel, fraction, depth, model, replicates, spike, background, split.data)
+    return _spike_series(reads.panel("uxm"), spikes, depth, reads.name)
 
 
 @experiment(**FULL, fraction=_FRACTIONS)
-def spike_in_rrbs(
-    folder: UPath,
-    fraction: Sequence[float] = (0.001, 0.003, 0.01),
-    depth: Sequence[float] = (100,),
-    model: Sequence[str] = MODELS,
-    replicates: int = 12,
-    spike: str | None = None,
-    background: Sequence[str] = (),
-    sheet: str | None = None,
-    genome: str | None = None,
-    cell_types: int = 8,
-    top: int = 50,
-) -> Finding:
+def spike_in_rrbs(reads: Reads, spikes: Spikes, depth: Sequence[float] = (100,)) -> Finding:
     """CelFiE-ISH: spike-ins with RRBS-like coverage: deep, but only on the densest fifth of the markers."""
-    split = held_out(folder, sheet, genome, cell_types, top)
-    atlas = split.atlas(method="uxm", top=top)
+    split = reads.split()
+    atlas = split.atlas(method="uxm", top=reads.top)
     if (atlas["start"] < 0).any():
         raise UsageError("CpG density needs positions. Give --genome.")
     density = (atlas["n_cpgs"] / (atlas["end"] - atlas["start"])).values
     panel = split.panel(take_markers(atlas, np.flatnonzero(density >= np.quantile(density, 1 - _RRBS_SHARE))))
-    return _spike_series(panel, fraction, depth, model, replicates, spike, background, split.data)
+    return _spike_series(panel, spikes, depth, reads.name)
 
 
-def _spike_series(
-    panel: Panel,
-    fractions: Sequence[float],
-    depths: Sequence[float],
-    models: Sequence[str],
-    replicates: int,
-    spike: str | None,
-    background: Sequence[str],
-    data: str,
-) -> Finding:
+def _spike_series(panel: Panel, spikes: Spikes, depths: Sequence[float], data: str) -> Finding:
     types = panel.cell_types
-    spike = find(spike or types[-1], types, "cell type")
-    members = [find(name, types, "cell type") for name in background] or [
-        each for each in types if each != spike
-    ][:6]
-    grid = {"depth": depths, "fraction": sorted({0, *fractions}), "seed": range(replicates)}
-    trials = sweep(_spiked, grid, panel, _models(panel, models), np.isin(types, members), types.index(spike))
+    spike = find(spikes.spike or types[-1], types, "cell type")
+    members = [find(name, types, "cell type") for name in spikes.background]
+    background = np.isin(types, members or [each for each in types if each != spike][:6])
+    grid = {"depth": depths, "fraction": sorted({0, *spikes.fraction}), "seed": range(spikes.replicates)}
+    trials = sweep(_spiked, grid, panel, _models(panel, spikes.model), background, types.index(spike))
     table = summarise(trials, "estimate", "depth", "model", "fraction")
     null = table.groupby(["depth", "model"]).transform("first")
     moments = (each[name].to_numpy() for each in (table, null) for name in ("estimate", "sd", "n"))
@@ -188,7 +146,7 @@ def _spike_series(
         axes.plot(grid["fraction"], grid["fraction"], ":", color=GREY)
         axes.set_xscale("symlog", linthresh=grid["fraction"][1])
         axes.set_yscale("symlog", linthresh=grid["fraction"][1])
-        axes.set(xlim=(0, None), ylim=(0, 1.5 * max(table["estimate"].max(), *fractions)))
+        axes.set(xlim=(0, None), ylim=(0, 1.5 * max(table["estimate"].max(), *spikes.fraction)))
     return Finding(table, figure, data)
 
 
@@ -204,19 +162,22 @@ def _spiked(
     shares = (1 - fraction) * background / background.sum()
     shares[spike] += fraction
     # Each fraction has its own draws: the t-test takes the mixtures to be independent.
-    observed = panel.observe(panel.draw(shares[None], depth, round(1e9 * fraction) + seed)[0])
+    observed = panel.pool.observe(panel.draw(shares[None], depth, round(1e9 * fraction) + seed)[0])
     for name, model in models.items():
         # Rounded, or the t-test would judge the solvers' noise around 0.
         yield {"model": name, "estimate": fit(model, [observed])[0].round(9).take(spike, mode="clip")}
 
 
+@dataclass(frozen=True)
+class SixTypes(Reads):
+    cell_types: int = 6
+
+
 @experiment(top=250)
-def marker_ranking(
-    folder: UPath, sheet: str | None = None, genome: str | None = None, cell_types: int = 6, top: int = 50
-) -> Finding:
+def marker_ranking(reads: SixTypes) -> Finding:
     """CelFiE-ISH: what each marker can do alone, and how that goes with its features (Spearman's rho)."""
-    reference = reference_store(folder, sheet, genome, cell_types, top)
-    ranked = distdeconv.rank_markers(reference, distdeconv.markers(reference, method="uxm", top=top))
+    reference = reads.store()
+    ranked = distdeconv.rank_markers(reference, distdeconv.markers(reference, method="uxm", top=reads.top))
     ranked["bimodality"] = -ranked["bic"]
     features = ["bimodality", "median_cpgs_per_read", "single_cpg_reads", "n_cpgs"]
     scores = {"celfie-ish": ranked["score"], "celfie": ranked["score_celfie"]}
@@ -230,4 +191,4 @@ def marker_ranking(
         axes.set_xlabel(feature.replace("_", " "))
     grid[0].axline((0.5, 0.5), slope=1, color=GREY, linestyle=":")
     grid[0].set_ylabel("score celfie-ish")
-    return Finding(table, figure, shown(sheet) if sheet else SIMULATED)
+    return Finding(table, figure, reads.name)

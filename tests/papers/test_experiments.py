@@ -8,7 +8,7 @@ from pipelines.papers.__main__ import program
 from pipelines.papers.celfeer_mixtures import flip
 from pipelines.papers.driver import match_unknowns
 from pipelines.papers.ish_mixtures import cut
-from pipelines.papers.references import held_out
+from pipelines.papers.references import Reads
 
 SMALL = "--cell-types 5 --cpgs 500 --replicates 2"
 GENERATED = "--cell-types 4 --sites 300 --replicates 2"
@@ -103,7 +103,7 @@ def test_each_gives_a_figure_and_a_sensible_table(name, output, request):
 
 
 def test_the_held_out_donor_has_no_part_in_the_atlas(study, output):
-    split = held_out(locate(output), str(study / "reference.tsv"), str(study / "genome.fa"), 0, 0)
+    split = Reads(locate(output), str(study / "reference.tsv"), str(study / "genome.fa")).split()
     panel = split.panel(split.atlas(method="uxm", top=10))
     assert set(panel.pool.reference.samples["donor"]) == {"D3"}
     assert (panel.atlas["n_donors"] == 2).all()
