@@ -11,6 +11,7 @@ from upath import UPath
 
 from distdeconv.arrays import in_batches
 from distdeconv.cluster.connection import connect
+from distdeconv.cluster.cores import n_cores
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError, UsageError
 from distdeconv.formats.pat_writer import write_pat
@@ -22,13 +23,13 @@ from distdeconv.genome.load import load_genome
 from distdeconv.genome.mask import apply_mask
 from distdeconv.limits import MAX_READ_CPGS
 from distdeconv.options.convert import ConvertOptions
-from distdeconv.paths import PathLike, identity, is_local, locate, shown
+from distdeconv.paths import PathLike, check_not_input, identity, locate, shown
 from distdeconv.reference.sorting import by_chunk
 from distdeconv.stores import Schema, Variable
 
 _PART_BYTES = 2**25
 _FEWEST_PART_CPGS = 20_000  # each part also reads a margin, which must stay small beside it
-_PARTS_AT_ONCE = 32
+_PARTS_PER_CORE = 4  # whose reads are held at once
 _SORTED_CPGS = 2**18
 
 ACCOUNT = Schema(
@@ -76,11 +77,8 @@ def _check_output(source: UPath, target: UPath, overwrite: bool) -> None:
         raise UsageError(
             f"{shown(target)}: the output is a compressed file. Give a name that ends in .pat.gz."
         )
-    if not target.exists():
-        return
-    if source == target or (is_local(source) and is_local(target) and source.resolve() == target.resolve()):
-        raise UsageError(f"{shown(target)} is the input. Choose another output.")
-    if not target.name.endswith(".pat.gz") and not overwrite:
+    check_not_input(target, source)
+    if target.exists() and not target.name.endswith(".pat.gz") and not overwrite:
         raise UsageError(
             f"{shown(target)} exists and is not named as PAT. Choose another, or give --overwrite."
         )
@@ -100,6 +98,8 @@ class _Conversion:
         """In order along the genome, and numbered as the PAT writer takes them."""
         assert isinstance(self.sites.numbers, range)
         for reads in self._in_order():
+            if not reads.n_rows:
+                continue
             unmeth, meth = (
                 reads.site_counts(int(reads.first.min()), int(reads.end.max())).sum(axis=0).tolist()
             )
@@ -129,16 +129,14 @@ class _Conversion:
         if n_parts < 2 or self.file_format.reader.extent(self.source) is None:
             batches = read_sample(self.source, self.file_format, Query(self.sites, self.options), self.tally)
             for chunk, reads in by_chunk(batches, 0, n_sites, _SORTED_CPGS):
-                if (own := reads.take(reads.first >= chunk * _SORTED_CPGS)).n_rows:
-                    yield own
+                yield reads.between(int(np.searchsorted(reads.first, chunk * _SORTED_CPGS)), reads.n_rows)
             return
         spans = list(pairwise(np.linspace(0, n_sites, n_parts + 1).astype(int).tolist()))
-        for batch in in_batches(spans, _PARTS_AT_ONCE):
+        for batch in in_batches(spans, _PARTS_PER_CORE * n_cores()):
             parts = [self._part(*span) for span in batch]
             for reads, tally in map_tasks("convert", _read_part, parts, self.source, self.file_format):
                 self.tally += tally
-                if reads.n_rows:
-                    yield reads
+                yield reads
 
     def _part(self, start: int, stop: int) -> tuple[int, Query]:
         low = max(start - MAX_READ_CPGS, 0)
