@@ -65,6 +65,7 @@ def analyse(item: tuple[Sample, tuple[str, ...]], analysis: Analysis) -> Outcome
         outcome.marker_methylation = share(meth, depth).astype(np.float32)
     if analysis.background:
         outcome.control_features = analysis.background.features(observed)
+    review = None
     for name in model_names:
         model = analysis.models[name]
         try:
@@ -72,7 +73,8 @@ def analyse(item: tuple[Sample, tuple[str, ...]], analysis: Analysis) -> Outcome
                 assert isinstance(model, CohortModel)
                 outcome.summaries[name] = model.summarise(observed)
             else:
-                outcome.estimates[name] = model.estimate(observed)
+                review = review or model.referee.review(observed)
+                outcome.estimates[name] = model.estimate(observed, review)
         except InputError as error:
             outcome.failures[name] = str(error)
         if analysis.posteriors and name in outcome.estimates:

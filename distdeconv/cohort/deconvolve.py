@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from upath import UPath
 
 from distdeconv.atlases.load import AtlasSource, load_atlas
 from distdeconv.cluster.connection import connect
@@ -15,8 +14,9 @@ from distdeconv.cohort.analysis import Analysis, Outcome
 from distdeconv.cohort.choice import Choice, choose_models
 from distdeconv.cohort.controls import read_controls
 from distdeconv.cohort.fanout import analyse_cohort
+from distdeconv.cohort.masking import mask_atlas
 from distdeconv.cohort.notices import notes_on, provenance_of, tell, warn_of_idle_options
-from distdeconv.cohort.output import check_folder, write_result
+from distdeconv.cohort.output import earlier_results, remove_result, write_result
 from distdeconv.cohort.preparation import prepare
 from distdeconv.cohort.results import build_result, stack_models
 from distdeconv.cohort.samples import SampleSource, read_inputs, resolve_samples
@@ -52,11 +52,18 @@ def deconvolve(
             raise UsageError("give --atlas: only a CelFiE or CelFEER table holds its own reference.")
         reference = load_atlas(atlas, markers, load_genome(settings.genome) if settings.genome else None)
         cohort, columns = resolve_samples(inputs, reference, settings), inputs.columns
+        notes = []
+        if settings.mask:
+            reference, note = mask_atlas(reference, settings.mask, cohort)
+            notes.append(note)
         choices = choose_models(cohort, reference, settings)
         warn_of_idle_options(choices, settings)
-        folders = _folders(output, choices, settings)
+        folders, earlier = {}, []
         if output is not None:
-            locks.enter_context(exclusive(locate(output) / "result.zarr"))
+            top = locate(output)
+            folders = {choice.name: top / choice.name if len(choices) > 1 else top for choice in choices}
+            earlier = earlier_results(top, list(folders.values()), settings.overwrite)
+            locks.enter_context(exclusive(top / "result.zarr"))
         is_control = read_controls(settings.controls, list(columns["sample"])) if settings.controls else None
         analysis = prepare(reference, cohort, choices, folders, settings)
         items = [
@@ -65,28 +72,23 @@ def deconvolve(
         ]
         outcomes = analyse_cohort(items, analysis, reference, output)
         excess = {} if is_control is None else _excess(analysis, outcomes, is_control)
-        results = []
+        for folder in earlier:
+            remove_result(folder)
+        results, provenance = [], provenance_of(reference, cohort, settings)
         for choice in choices:
             estimates, more = _finish(choice, outcomes, analysis)
-            attrs = {
-                "provenance": provenance_of(reference, cohort, settings),
-                "notes": notes_on(choice, more["model"], settings),
-            }
+            attrs = {"provenance": provenance, "notes": notes + notes_on(choice, more["model"], settings)}
             results.append(build_result(reference, columns, outcomes, estimates, more | excess, **attrs))
             tell(results[-1])
             if folders:
-                write_result(results[-1], folders[choice.name])
+                write_result(results[-1], folders[choice.name], _with_posteriors(results[-1], analysis))
     return stack_models(results, [choice.name for choice in choices])
 
 
-def _folders(output: PathLike | None, choices: list[Choice], settings: DeconvolveOptions) -> dict[str, UPath]:
-    if output is None:
-        return {}
-    top = locate(output)
-    folders = {choice.name: top / choice.name if len(choices) > 1 else top for choice in choices}
-    for folder in folders.values():
-        check_folder(folder, settings.overwrite)
-    return folders
+def _with_posteriors(result: xr.Dataset, analysis: Analysis) -> list[str]:
+    models = analysis.posteriors.folders if analysis.posteriors else {}
+    rows = zip(*(result[name].values for name in ("sample", "model", "status")), strict=True)
+    return [sample for sample, model, status in rows if model in models and status != "failed"]
 
 
 def _finish(

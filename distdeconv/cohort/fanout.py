@@ -66,7 +66,7 @@ def _setting(items: list[Item], analysis: Analysis, atlas: xr.Dataset) -> str:
         {str(name): variable.values for name, variable in atlas.variables.items()},
         {name: value for name, value in atlas.attrs.items() if name not in ("provenance", "fingerprint")},
         {name: value for name, value in settings.parameters().items() if name not in _COHORT_OPTIONS},
-        [identity(locate(path)) for path in (settings.genome, settings.mask) if path],
+        identity(locate(settings.genome)) if settings.genome else None,
         settings.model if settings.read_posteriors else None,  # another model's files have the same names
         sorted(frozenset.intersection(*forms)) if forms else [],
     )
@@ -90,7 +90,7 @@ def _missing(
         if name in analysis.joint:
             return name in saved.summaries
         return name in saved.estimates and not (
-            analysis.posteriors and analysis.posteriors.is_missing(sample.name, name, analysis.models[name])
+            analysis.posteriors and analysis.posteriors.is_missing(sample.name, name)
         )
 
     missing = tuple(name for name in names if not is_done(name))

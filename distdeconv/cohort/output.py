@@ -1,25 +1,51 @@
 """The files of a result folder."""
 
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, get_args
+
 import pandas as pd
 import xarray as xr
 from upath import UPath
 
+from distdeconv.cohort.posteriors import POSTERIORS, posteriors_in
 from distdeconv.errors import InputError
-from distdeconv.paths import shown
+from distdeconv.options.models import ModelName
+from distdeconv.paths import names_in, remove, shown
+from distdeconv.remote import concurrently
 from distdeconv.reporting.page import write_report
-from distdeconv.results.schema import ESTIMATES, QC
-from distdeconv.stores import check_ours, mark_unfinished, write_store
+from distdeconv.results.schema import ESTIMATES, QC, RESULT
+from distdeconv.stores import check_ours, mark_unfinished, stored_attrs, write_store
 from distdeconv.tables import write_table
 
 _STORE = "result.zarr"
 RESULT_FILES = ("proportions.tsv", "proportions.csv", "qc.tsv", "report.html")
 
 
-def check_folder(folder: UPath, overwrite: bool) -> None:
+def earlier_results(top: UPath, folders: Collection[UPath], overwrite: bool) -> list[UPath]:
+    """The results in `top` that a run into `folders` would not replace, and that would pass for its own."""
+    for folder in (top, *folders):
+        if folder.is_file():
+            raise InputError(f"{shown(folder)} is a file. The output is a folder.")
+    for folder in folders:
+        _check_files(folder, overwrite)
+    others = [top, *(top / name for name in sorted(names_in(top)) if name in get_args(ModelName))]
+    earlier = [
+        folder
+        for folder in others
+        if folder not in folders and stored_attrs(folder / _STORE).get("store_kind") == RESULT.kind
+    ]
+    if earlier and not overwrite:
+        raise InputError(
+            f"{shown(earlier[0])} holds the result of an earlier run, which this one would not replace. "
+            "Choose another output, or give --overwrite to remove it."
+        )
+    return earlier
+
+
+def _check_files(folder: UPath, overwrite: bool) -> None:
     """Files with our names are ours only if our store stands beside them."""
-    if folder.is_file():
-        raise InputError(f"{shown(folder)} is a file. The output is a folder.")
-    if not check_ours(folder / _STORE, "result") and not overwrite:
+    if not check_ours(folder / _STORE, RESULT.kind) and not overwrite:
         for name in RESULT_FILES:
             if (folder / name).exists():
                 raise InputError(
@@ -28,10 +54,28 @@ def check_folder(folder: UPath, overwrite: bool) -> None:
                 )
 
 
-def write_result(result: xr.Dataset, folder: UPath) -> None:
-    mark_unfinished(folder / _STORE, result.attrs)
-    for name in RESULT_FILES:  # so that an interrupted run never leaves old and new files side by side
+def remove_result(folder: UPath) -> None:
+    """Whatever else the folder holds stays."""
+    _retire(folder, stored_attrs(folder / _STORE), keep=())
+    remove(folder / _STORE)
+    with suppress(OSError):
+        folder.fs.rmdir(folder.path)
+
+
+def _retire(folder: UPath, attrs: dict[str, Any], keep: Collection[str]) -> None:
+    """Leaves no old file to stand beside new ones, but the posteriors of the samples in `keep`."""
+    earlier = stored_attrs(folder / _STORE).get("provenance", {})
+    if earlier.get("read_posteriors"):
+        concurrently(remove, [posteriors_in(folder, name) for name in earlier["files"].keys() - keep])
+        with suppress(OSError):
+            folder.fs.rmdir((folder / POSTERIORS).path)
+    mark_unfinished(folder / _STORE, attrs)
+    for name in RESULT_FILES:
         (folder / name).unlink(missing_ok=True)
+
+
+def write_result(result: xr.Dataset, folder: UPath, with_posteriors: Collection[str]) -> None:
+    _retire(folder, result.attrs, with_posteriors)
     matrix = result["proportion"].T.to_pandas().rename_axis(index=None, columns=None)
     write_table(long_table(result), folder / "proportions.tsv")
     write_table(matrix.reset_index(names="CellType", allow_duplicates=True), folder / "proportions.csv")

@@ -16,13 +16,17 @@ from distdeconv.models.read_level import ReadModel
 from distdeconv.paths import replacing
 from distdeconv.tables import table_text
 
-FOLDER = "posteriors"
+POSTERIORS = "posteriors"
 _DECIMALS = 6
+
+
+def posteriors_in(folder: UPath, sample: str) -> UPath:
+    return folder / POSTERIORS / f"{quote(sample, safe=' ')}.tsv.gz"
 
 
 @dataclass(frozen=True)
 class PosteriorWriter:
-    folders: dict[str, UPath]  # by model
+    folders: dict[str, UPath]  # of the models that have posteriors
     cell_types: list[str]
     markers: np.ndarray
     cpgs: pd.DataFrame  # the position and number of each of the atlas's CpGs, as far as known
@@ -33,11 +37,8 @@ class PosteriorWriter:
         markers = atlas["marker"].values.astype(object)
         return cls(folders, atlas["cell_type"].values.tolist(), markers, pd.DataFrame(known))
 
-    def path_of(self, sample: str, name: str) -> UPath:
-        return self.folders[name] / FOLDER / f"{quote(sample, safe=' ')}.tsv.gz"
-
-    def is_missing(self, sample: str, name: str, model: Model) -> bool:
-        return isinstance(model, ReadModel) and not self.path_of(sample, name).exists()
+    def is_missing(self, sample: str, name: str) -> bool:
+        return name in self.folders and not posteriors_in(self.folders[name], sample).exists()
 
     def write(
         self, sample: str, name: str, model: Model, observed: Observed, proportions: np.ndarray
@@ -56,7 +57,7 @@ class PosteriorWriter:
         header = table_text(pd.DataFrame(columns=[*table.columns, *self.cell_types]), "\t").encode()
         labels = table_text(table, "\t").encode().split(b"\n")[1:-1]
         lines = (label + numbers + b"\n" for label, numbers in zip(labels, _as_text(posterior), strict=True))
-        with replacing(self.path_of(sample, name)) as stream:
+        with replacing(posteriors_in(self.folders[name], sample)) as stream:
             stream.write(igzip.compress(header + b"".join(lines), mtime=0))
 
 

@@ -36,29 +36,39 @@ class Estimate:
         return replace(self, poor_fit=verdict.cause, more=self.more | {"unexplained": verdict.unexplained})
 
 
+class Review(NamedTuple):
+    """Whether the atlas explains a sample, and a second opinion on its proportions."""
+
+    verdict: Verdict
+    second: Estimate | Regression | None
+
+
+class Referee(NamedTuple):
+    """Reviews samples for all the models of one atlas: by `expert` from whole reads, or else by levels."""
+
+    check: FitCheck
+    expert: "Model | None" = None
+
+    def review(self, observed: Observed) -> Review:
+        if self.expert is None or observed.reads is None:
+            survey = self.check.survey(observed)
+            return Review(self.check.decide(survey), survey.complete)
+        second = self.expert.fit(observed)
+        return Review(Verdict(second.poor_fit, second.more["unexplained"]), second)
+
+
 class Model(ABC):
-    has_referee = True
-
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
-        self.options = options
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
+        self.options, self.referee = options, referee
         self.n_cpgs: np.ndarray = atlas["n_cpgs"].values
-        self.check = FitCheck(atlas, options.min_cpgs)
-        self.referee: Model | None = None
-        if self.has_referee and "state_weights" in atlas:
-            from distdeconv.models.statemix import Statemix  # it is itself a Model
-
-            self.referee = Statemix(atlas, ModelOptions())
 
     @abstractmethod
-    def estimate(self, observed: Observed) -> Estimate: ...
+    def fit(self, observed: Observed) -> Estimate:
+        """The model's own answer, for callers that need only the proportions."""
 
-    def review(self, observed: Observed) -> tuple[Verdict, Estimate | Regression | None]:
-        """Whether the atlas explains the sample, and a second opinion: statemix's, if it can be had."""
-        if self.referee is None or observed.reads is None:
-            survey = self.check.survey(observed)
-            return self.check.decide(survey), survey.complete
-        second = self.referee.estimate(observed)
-        return Verdict(second.poor_fit, second.more["unexplained"]), second
+    def estimate(self, observed: Observed, review: Review | None = None) -> Estimate:
+        """The fit with its verdict and its doubts. Several models of one referee can share a `review`."""
+        return self.fit(observed).judged((review or self.referee.review(observed)).verdict)
 
 
 class Likelihood(NamedTuple):
@@ -86,13 +96,16 @@ class LikelihoodModel(Model):
     @abstractmethod
     def likelihood(self, observed: Observed) -> Likelihood: ...
 
-    def estimate(self, observed: Observed) -> Estimate:
+    def fit(self, observed: Observed) -> Estimate:
         rows = self.likelihood(observed)
-        require_data(len(rows.weights))
-        solution = self.solve(rows)
-        estimate, (verdict, second) = self.described(rows, solution), self.review(observed)
+        return self.described(rows, self.solve(rows))
+
+    def estimate(self, observed: Observed, review: Review | None = None) -> Estimate:
+        rows = self.likelihood(observed)
+        estimate = self.described(rows, self.solve(rows))
+        verdict, second = review or self.referee.review(observed)
         # The published models are biased on real reads, and no amount of depth shows that as noise.
-        profile, shares = self.profile(rows, solution.proportions), solution.proportions
+        profile, shares = self.profile(rows, estimate.proportions), estimate.proportions
         if isinstance(second, Estimate):
             estimate.more |= summarise(profile, shares - second.proportions)
             estimate.widen(second.more["ci_low"], second.more["ci_high"])
@@ -105,6 +118,7 @@ class LikelihoodModel(Model):
         return estimate.judged(verdict)
 
     def solve(self, rows: Likelihood, start: np.ndarray | None = None) -> Solution:
+        require_data(len(rows.weights))
         return solve(rows.matrix, rows.weights, start, self.options.max_iterations)
 
     def described(self, rows: Likelihood, solution: Solution) -> Estimate:
@@ -118,7 +132,7 @@ class LikelihoodModel(Model):
         )
 
     def profile(self, rows: Likelihood, proportions: np.ndarray) -> Profile:
-        shared = self.check.levels.shared_noise(proportions)
+        shared = self.referee.check.levels.shared_noise(proportions)
         return Profile.of(rows.matrix, rows.weights, rows.marker, proportions, shared)
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from distdeconv.arrays import in_batches
 from distdeconv.cluster.jobs import map_tasks
-from distdeconv.models.base import CohortModel, Estimate, Likelihood, require_data
+from distdeconv.models.base import CohortModel, Estimate, Likelihood, Referee, require_data
 from distdeconv.models.goodness import INVERTED, WRONG_BUILD, Verdict
 from distdeconv.models.joint_counts import fit_counts
 from distdeconv.models.observed import Observed
@@ -20,8 +20,8 @@ _TASK_SAMPLES = 32
 class Categorical(CohortModel):
     """A feature is a CpG or a marker. `reference` is (cell_type, feature, category)."""
 
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
-        super().__init__(atlas, options)
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
+        super().__init__(atlas, options, referee)
         self.marker = np.arange(len(self.n_cpgs))  # of each feature
         self.reference = np.maximum(np.nan_to_num(self.reference_counts(atlas)), 0)
         self.covered = self.reference.any(axis=2)
@@ -91,7 +91,7 @@ class Categorical(CohortModel):
 
 def _verdicts(summaries: list[np.ndarray], model: Categorical) -> list[Verdict]:
     """Against the atlas as it was given. A missing cell type is no fault where unknown types are fitted."""
-    verdicts = [model.review(model.as_observed(counts.astype(float)))[0] for counts in summaries]
+    verdicts = [model.referee.review(model.as_observed(counts.astype(float))).verdict for counts in summaries]
     if not model.options.unknowns:
         return verdicts
     return [each if each.cause in (INVERTED, WRONG_BUILD) else each._replace(cause="") for each in verdicts]
@@ -114,9 +114,9 @@ class CelfieSum(Categorical):
 class Celfie(CelfieSum):
     """Per CpG if the atlas has single CpGs; a CelFiE table has one row per region."""
 
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
         self.per_cpg = "meth" in atlas
-        super().__init__(atlas, options)
+        super().__init__(atlas, options, referee)
         if self.per_cpg:
             self.marker = np.repeat(self.marker, self.n_cpgs)
 

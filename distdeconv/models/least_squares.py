@@ -7,55 +7,53 @@ from scipy.optimize import nnls
 from distdeconv.arrays import share
 from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS, uxm_fractions
 from distdeconv.errors import InputError
-from distdeconv.models.base import Estimate, Model, require_data
+from distdeconv.models.base import Estimate, Model, Referee, require_data
 from distdeconv.models.observed import Observed
 from distdeconv.options.models import ModelOptions
 
 
 class Uxm(Model):
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
-        super().__init__(atlas, options)
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
+        super().__init__(atlas, options, referee)
         self.min_cpgs = options.min_cpgs or atlas.attrs.get("uxm_min_cpgs", DEFAULT_MIN_CPGS)
         self.counted, self.fractions = uxm_fractions(atlas, self.min_cpgs)
 
-    def estimate(self, observed: Observed) -> Estimate:
+    def fit(self, observed: Observed) -> Estimate:
         assert observed.reads is not None
         counts = observed.reads.uxm_counts(len(self.n_cpgs))[:, self.min_cpgs - 1]
         totals = counts.sum(axis=1)
         hits = counts[np.arange(len(counts)), self.counted]
         return _regress(
             self.fractions, hits, totals, totals if self.options.weighted else np.ones(len(totals))
-        ).judged(self.review(observed)[0])
+        )
 
 
 class Nnls(Model):
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
-        super().__init__(atlas, options)
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
+        super().__init__(atlas, options, referee)
         self.means = share(atlas["marker_meth"].values, atlas["marker_depth"].values).T
 
-    def estimate(self, observed: Observed) -> Estimate:
+    def fit(self, observed: Observed) -> Estimate:
         counts = observed.marker_counts
         assert counts is not None
-        return _regress(self.means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts))).judged(
-            self.review(observed)[0]
-        )
+        return _regress(self.means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts)))
 
 
 class Houseman(Nnls):
     """Projection onto shares that sum to at most 1, on single CpGs where both sides have them."""
 
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
-        super().__init__(atlas, options)
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
+        super().__init__(atlas, options, referee)
         self.cpg_means = share(atlas["meth"].values, atlas["depth"].values).T if "meth" in atlas else None
 
-    def estimate(self, observed: Observed) -> Estimate:
+    def fit(self, observed: Observed) -> Estimate:
         means, counts = self.cpg_means, observed.cpg_counts
         if means is None or counts is None:
             means, counts = self.means, observed.marker_counts
         assert counts is not None and observed.marker_counts is not None
         estimate = _regress(means, counts[:, 1], counts.sum(axis=1), np.ones(len(counts)), at_most_one=True)
         estimate.markers_covered = int(observed.marker_counts.any(axis=1).sum())
-        return estimate.judged(self.review(observed)[0])
+        return estimate
 
 
 def _regress(

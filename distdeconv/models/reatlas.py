@@ -6,7 +6,7 @@ import xarray as xr
 from distdeconv.accelerate import vector_kernel
 from distdeconv.atlases.layout import sum_per_marker
 from distdeconv.fragments import UNOBSERVED
-from distdeconv.models.base import Estimate, Likelihood, Model, require_data
+from distdeconv.models.base import Estimate, Likelihood, Model, Referee, require_data
 from distdeconv.models.categorical import call_counts
 from distdeconv.models.joint_em import MAX_ITERATIONS, Fit, Shares, maximise
 from distdeconv.models.observed import Observed
@@ -20,8 +20,8 @@ _PSEUDOCOUNT = 0.001
 class ReAtlas(Model):
     """Its profiles are (cpg, call, cell_type), the layout of `pattern_logs`."""
 
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
-        super().__init__(atlas, options)
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
+        super().__init__(atlas, options, referee)
         counts = np.nan_to_num(call_counts(atlas["meth"], atlas["depth"])).transpose(1, 2, 0)
         # A CpG that is missing from any type is ignored in all, so that it favours none.
         self.usable = counts.any(axis=1).all(axis=1)
@@ -30,7 +30,7 @@ class ReAtlas(Model):
             counts + _PSEUDOCOUNT * (counts == 0).any(axis=1, keepdims=True)
         )
 
-    def estimate(self, observed: Observed) -> Estimate:
+    def fit(self, observed: Observed) -> Estimate:
         assert observed.reads is not None
         reads = observed.reads.take(self.usable_markers[observed.reads.marker] & (observed.reads.count > 0))
         require_data(reads.n_rows)
@@ -49,7 +49,7 @@ class ReAtlas(Model):
             len(np.unique(reads.marker)),
             fit.converged,
             more={"iterations": fit.iterations, "log_likelihood": fit.log_likelihood - of_reference},
-        ).judged(self.review(observed)[0])
+        )
 
 
 class _Sample:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from distdeconv.models.base import Model
+from distdeconv.models.base import Model, Referee
+from distdeconv.models.goodness import FitCheck
 from distdeconv.models.observed import Form
 from distdeconv.options.models import ModelOptions
 
@@ -33,9 +34,25 @@ _MODELS = {
 JOINT_MODELS = ("celfeer", "celfie", "celfie-sum")
 
 
+def make_models(names: Collection[str], atlas: xr.Dataset, options: ModelOptions) -> dict[str, Model]:
+    """They share one referee, whose expert is statemix wherever the atlas has states."""
+    referee, made = Referee(FitCheck(atlas, options.min_cpgs)), {}
+    if "state_weights" in atlas:
+        # Options that were given for another model must not change the verdict on it.
+        is_shared = set(names) == {"statemix"} or not (options.read_unit or options.max_iterations)
+        expert = _make("statemix", atlas, options if is_shared else ModelOptions(), referee)
+        referee = expert.referee = referee._replace(expert=expert)
+        made = {"statemix": expert} if is_shared else {}
+    return {name: made.get(name) or _make(name, atlas, options, referee) for name in names}
+
+
 def make_model(name: str, atlas: xr.Dataset, options: ModelOptions) -> Model:
+    return make_models([name], atlas, options)[name]
+
+
+def _make(name: str, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> Model:
     module, _, attribute = _MODELS[name].home.partition(".")
-    model: Model = getattr(import_module(f"distdeconv.models.{module}"), attribute)(atlas, options)
+    model: Model = getattr(import_module(f"distdeconv.models.{module}"), attribute)(atlas, options, referee)
     return model
 
 

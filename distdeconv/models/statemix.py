@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from distdeconv.atlases.layout import sum_per_marker
-from distdeconv.models.base import Estimate, Likelihood, require_data
+from distdeconv.models.base import Estimate, Likelihood, Referee, Review, require_data
 from distdeconv.models.goodness import Survey, Verdict
 from distdeconv.models.kinship import restore_kinship
 from distdeconv.models.missing_type import fit_missing_type
@@ -24,11 +24,10 @@ class Statemix(ReadModel):
     """Its banks have two more cell types than the atlas: a missing one if it is ordinary, and if marked."""
 
     default_read_unit = "molecule"
-    has_referee = False
 
-    def __init__(self, atlas: xr.Dataset, options: ModelOptions) -> None:
-        super().__init__(atlas, options)
-        self.marks = self.check.marks
+    def __init__(self, atlas: xr.Dataset, options: ModelOptions, referee: Referee) -> None:
+        super().__init__(atlas, options, referee)
+        self.check, self.marks = referee.check, referee.check.marks
         self.usable_markers = atlas["state_reads"].values.sum(axis=0) > 0
         self.n_types, has_own = atlas.sizes["cell_type"], atlas["profile_prior"].values > 0
         weights, counts = (
@@ -64,7 +63,13 @@ class Statemix(ReadModel):
     def rows(self, units: Units) -> Likelihood:
         return self._rows(units, np.zeros(2))[0]
 
-    def estimate(self, observed: Observed) -> Estimate:
+    def estimate(self, observed: Observed, review: Review | None = None) -> Estimate:
+        """Its fit holds its own verdict and doubts, and may be what the review was made from."""
+        if review and self.referee.expert is self and isinstance(review.second, Estimate):
+            return review.second
+        return self.fit(observed)
+
+    def fit(self, observed: Observed) -> Estimate:
         reads, survey = self.usable_reads(observed), self.check.survey(observed)
         require_data(reads.n_rows)
         units = self.units(reads if survey.shares is None else reads.take(self.informative[reads.marker]))
@@ -77,13 +82,13 @@ class Statemix(ReadModel):
             telling = units.pieces.take(self.marks.telling[units.pieces.marker])
             errors = fit_errors(self.banks, telling, np.append(rough, [0, 0]))
             rows, sides = self._rows(units, errors)
-            estimate = self._fit(rows, sides, self.solve(rows, rough), survey)
+            estimate = self._judge(rows, sides, self.solve(rows, rough), survey)
         estimate.reads_used = float(reads.count[self.units(reads, merge=False).heads].sum())
         estimate.markers_covered = int(np.count_nonzero(np.bincount(reads.marker)))
         estimate.more["call_error"] = errors.sum()
         return estimate
 
-    def _fit(self, rows: Likelihood, sides: np.ndarray, solution: Solution, survey: Survey) -> Estimate:
+    def _judge(self, rows: Likelihood, sides: np.ndarray, solution: Solution, survey: Survey) -> Estimate:
         # Reads at one marker share the donor's traits, so that many are worth less than their number.
         reads = np.bincount(rows.marker, rows.weights, len(self.n_cpgs))
         shared = _SHARED_NOISE * self.check.levels.shared_noise(solution.proportions)

@@ -17,8 +17,9 @@ from distributed import Client
 from measure import DISTDECONV, measure_call, measure_command, print_table
 
 from distdeconv.atlases.layout import assemble
-from distdeconv.models.categorical import Celfeer
+from distdeconv.models.base import CohortModel
 from distdeconv.models.observed import Observed
+from distdeconv.models.registry import make_model
 from distdeconv.options.models import ModelOptions
 
 MARKERS, CELL_TYPES, TIMED_STEPS = 10_000, 31, 20
@@ -43,7 +44,7 @@ def beside_peers(data: Path) -> None:
     )
 
 
-def simulated(n_samples: int, max_iterations: int | None) -> tuple[Celfeer, list[np.ndarray], np.ndarray]:
+def simulated(n_samples: int, max_iterations: int | None) -> tuple[CohortModel, list[np.ndarray], np.ndarray]:
     """Each marker is unmethylated in one type. The reference has 60 reads a marker, and a sample 20."""
     rng = np.random.default_rng(0)
     profiles = rng.dirichlet([0.3, 0.5, 1, 5, 20], (CELL_TYPES, MARKERS))
@@ -55,7 +56,8 @@ def simulated(n_samples: int, max_iterations: int | None) -> tuple[Celfeer, list
         {"chr": "chr1", "start": starts, "end": starts + 500, "startCpG": -1, "endCpG": -1, "target": ""}
     )
     atlas = assemble(regions, [f"type{at}" for at in range(CELL_TYPES)], {"bins": rng.poisson(60 * profiles)})
-    model = Celfeer(atlas, ModelOptions(max_iterations=max_iterations))
+    model = make_model("celfeer", atlas, ModelOptions(max_iterations=max_iterations))
+    assert isinstance(model, CohortModel)
     truth = rng.dirichlet(np.full(CELL_TYPES, 0.3), n_samples)
     counts = (rng.poisson(20 * np.tensordot(shares, profiles, 1)) for shares in truth)
     return model, [model.summarise(Observed(bins=bins)) for bins in counts], truth

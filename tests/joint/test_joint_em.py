@@ -11,9 +11,8 @@ from distdeconv.clipping import clip
 from distdeconv.cluster.connection import connect
 from distdeconv.errors import InputError
 from distdeconv.models import joint_counts
-from distdeconv.models.categorical import Celfeer, Celfie
 from distdeconv.models.observed import Observed
-from distdeconv.models.reatlas import ReAtlas
+from distdeconv.models.registry import make_model
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.models import ModelOptions
 from tests.reads import random_rows, to_fragments
@@ -37,7 +36,7 @@ def cohort(seed, n_samples=6, n_types=3, n_markers=30, hidden=0, depth=60):
 
 
 def fit(atlas, counts, **options):
-    model = Celfeer(atlas, ModelOptions(**options))
+    model = make_model("celfeer", atlas, ModelOptions(**options))
     estimates, profiles = model.fit_cohort([model.summarise(Observed(bins=bins)) for bins in counts])
     assert all(each.converged for each in estimates)
     return np.array([each.proportions for each in estimates]), profiles
@@ -85,7 +84,7 @@ def test_blocks_and_workers_do_not_change_a_seeds_answer(monkeypatch):
 def test_the_fixed_atlas_form_ignores_a_marker_that_a_type_lacks():
     atlas, counts, truth, _ = cohort(3, depth=3000)
     atlas["bins"].values[0, :10] = 0
-    model, changed = Celfeer(atlas, ModelOptions()), counts[0].copy()
+    model, changed = make_model("celfeer", atlas, ModelOptions()), counts[0].copy()
     changed[:10] = changed[:10, ::-1]
     first, second = (model.estimate(Observed(bins=bins)) for bins in (counts[0], changed))
     np.testing.assert_array_equal(first.proportions, second.proportions)
@@ -96,12 +95,12 @@ def test_the_fixed_atlas_form_ignores_a_marker_that_a_type_lacks():
 def test_a_sample_with_no_counts_is_refused():
     atlas, counts, _, _ = cohort(0)
     with pytest.raises(InputError, match="no read"):
-        Celfeer(atlas, ModelOptions()).summarise(Observed(bins=0 * counts[0]))
+        make_model("celfeer", atlas, ModelOptions()).summarise(Observed(bins=0 * counts[0]))
 
 
 def test_identical_types_and_a_single_call_converge():
     atlas = atlas_of(1, meth=np.full((2, 2), 3.0), depth=np.full((2, 2), 9.0), n_cpgs=np.array([2]))
-    model = Celfie(atlas, ModelOptions())
+    model = make_model("celfie", atlas, ModelOptions())
     observed = Observed.from_cpg_counts(np.array([[1.0, 0], [0, 0]]), model.n_cpgs)
     (estimate,), _ = model.fit_cohort([model.summarise(observed)])
     assert estimate.converged
@@ -112,7 +111,7 @@ def reatlas(rows, meth, depth, n_cpgs, **options):
     ends = np.cumsum(n_cpgs)
     observed = Observed.from_reads(clip(to_fragments(rows), ends - n_cpgs, ends), n_cpgs)
     atlas = atlas_of(len(n_cpgs), meth=meth, depth=depth, n_cpgs=n_cpgs)
-    return ReAtlas(atlas, ModelOptions(**options)).estimate(observed)
+    return make_model("reatlas", atlas, ModelOptions(**options)).estimate(observed)
 
 
 def test_reatlas_by_molecule_ends_where_plain_em_does():
