@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from distdeconv.arrays import share
-from distdeconv.atlases.estimation import estimate_batch
 from distdeconv.atlases.layout import place_markers, sum_per_marker
+from distdeconv.atlases.states import bimodality
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError
@@ -89,7 +89,7 @@ def _rank_batch(item: tuple[np.ndarray, np.ndarray, np.ndarray], reference: Refe
             "n_cpgs": ends - starts,
             "median_cpgs_per_read": np.where(lengths.any(axis=1), middle, np.nan),
             "single_cpg_reads": share(lengths[:, 1], total[:, 0]),
-            "bic": estimate_batch(batch)["bic"],
+            "bic": bimodality(batch),
         }
     )
 

@@ -21,7 +21,7 @@ from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError
 from distdeconv.models.base import CohortModel, Model
 from distdeconv.models.observed import Observed
-from distdeconv.models.registry import make_model
+from distdeconv.models.registry import make_models
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.models import ModelName, ModelOptions
 from distdeconv.paths import locate, replacing
@@ -162,7 +162,7 @@ def _rows(setting: dict[str, Any], trial: Callable[..., Rows], shared: tuple[Any
 
 
 def models_of(atlas: xr.Dataset, names: Sequence[str], **options: Any) -> dict[str, Model]:
-    return {name: make_model(name, atlas, ModelOptions(**options)) for name in names}
+    return make_models(names, atlas, ModelOptions(**options))
 
 
 def fit(model: Model, samples: Sequence[Observed]) -> np.ndarray:
@@ -171,7 +171,7 @@ def fit(model: Model, samples: Sequence[Observed]) -> np.ndarray:
         if isinstance(model, CohortModel):
             estimates = model.fit_cohort([model.summarise(each) for each in samples])[0]
         else:
-            estimates = [model.estimate(each) for each in samples]
+            estimates = [model.fit(each) for each in samples]
     except InputError:
         return np.full((len(samples), 1), np.nan)
     return np.array([each.proportions for each in estimates])
