@@ -16,6 +16,10 @@ from distdeconv.selection.select import markers
 from distdeconv.simulation.simulate import simulate
 from distdeconv.validation.scores import nrmse
 
+# Markers lie far more densely than in a real genome, so that few reads are drawn only to be passed over.
+_STUDY: dict[str, Any] = {"cpgs": 25_000, "markers_per_type": 40}
+_TOP = 40
+
 
 def demo(output: PathLike | None = None, **options: Any) -> xr.Dataset:
     """Simulate a small study and run every stage on it. The result also holds `truth` and `nrmse`.
@@ -25,14 +29,16 @@ def demo(output: PathLike | None = None, **options: Any) -> xr.Dataset:
     settings = ComputeOptions.parse(options)
     with connect(settings), ExitStack() as stack:
         folder = locate(output or stack.enter_context(tempfile.TemporaryDirectory()))
-        truth = simulate(folder, cpgs=100_000, overwrite=settings.overwrite)["proportion"]
+        truth = simulate(folder, **_STUDY, overwrite=settings.overwrite)["proportion"]
         reference = ingest(
             folder / "reference.tsv",
             folder / "reference.zarr",
             genome=str(folder / "genome.fa"),
             overwrite=True,
         )
-        profiles = atlas(reference, markers(reference, folder / "markers.tsv"), folder / "atlas.zarr")
+        profiles = atlas(
+            reference, markers(reference, folder / "markers.tsv", top=_TOP), folder / "atlas.zarr"
+        )
         result = deconvolve(folder / "cohort.tsv", profiles, folder / "results")
     result["truth"] = truth.reset_coords(drop=True).reindex_like(result["proportion"], fill_value=0)
     known = result.sel(cell_type=truth["cell_type"].values)
