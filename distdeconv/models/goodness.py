@@ -27,6 +27,7 @@ _FEWEST_MARKERS = 10
 _LARGEST_MISFIT = 0.18  # root mean square, beyond sampling
 _USUAL_MISFIT = 0.06  # the same, beyond twice the variance that is expected of atlas and donor
 _CALL_ERROR = 0.01  # the usual difference between two laboratories
+_SHARED_ERROR = 0.1  # in log-odds, of the other types' level at all of one type's markers
 _CONTRAST = 0.85  # a marker's target has this much less of the usual state than the other types
 _IMPURITY = 0.5  # the spread between donors, in logs, of the strength of a type's faintest markers
 
@@ -65,6 +66,10 @@ class FitCheck:
         is_orphan = marks.quiet & ~targets.isin(["", *atlas["cell_type"].values.tolist()])
         self.orphan_of, self.orphans = pd.factorize(targets.where(is_orphan))
         self.spread = _IMPURITY * (1 - marks.contrast) ** 2
+        # An error that a type's markers share looks just like some of that type, so no sample can show it.
+        usual = self.design[:, -1]
+        shift = _SHARED_ERROR * marks.typical(usual * (1 - usual))
+        self.hidden_error = shift / np.where(marks.contrast > 0, marks.contrast, np.inf)
         self.call_error = _CALL_ERROR / (3 if self.levels.source == "uxm_fraction" else 1)
 
     def survey(self, observed: Observed) -> Survey:
@@ -85,6 +90,7 @@ class FitCheck:
         evidence = np.sqrt(max(without.loss - fit.loss, 0) / fit.dispersion)
         shared = 2 * self.levels.shared_noise(fit.shares)[used]
         misfit = _misfit(level, fit.fitted(design), reads / (1 + reads * shared))
+        without = without._replace(drift=np.hypot(without.drift, self.hidden_error))
         return Survey("", fit.shares, evidence, self._strays(measured, fit), misfit, without)
 
     def decide(self, survey: Survey) -> Verdict:

@@ -29,7 +29,11 @@ class Marks:
         best = pd.Series(gap).groupby(self.furthest).transform("quantile", 0.95).to_numpy()
         self.telling = (gap >= _TELLING * best) & (gap > 0.02)
         self.quiet = ~self.telling & (n_known > 0)
-        contrast = pd.Series(gap[self.telling]).groupby(self.furthest[self.telling]).median()
-        self.contrast = contrast.reindex(types, fill_value=0).to_numpy()  # by cell type
+        self.contrast = self.typical(gap)
         # Faint markers belong to a bulk tissue, in which only some of the cells carry them.
         self.is_bulk = self.contrast < _LEAST_PURE_CONTRAST
+
+    def typical(self, values: np.ndarray) -> np.ndarray:
+        """By cell type, the median over its telling markers; 0 if it has none."""
+        medians = pd.Series(values[self.telling]).groupby(self.furthest[self.telling]).median()
+        return np.asarray(medians.reindex(range(self.profiles.shape[1]), fill_value=0))

@@ -17,7 +17,7 @@ class Regression(NamedTuple):
     n_markers: int
     gram: np.ndarray
     error: np.ndarray  # standard error of each share, before dispersion
-    drift: np.ndarray  # how far usual call errors move the shares of a model that does not allow for them
+    drift: np.ndarray  # how far usual errors move the shares of a model that does not allow for them
 
     @property
     def loss(self) -> float:

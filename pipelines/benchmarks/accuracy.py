@@ -1,11 +1,11 @@
 """statemix against CelFiE-ISH: error, intervals, tests of presence, verdicts and time.
 
-    python pipelines/benchmarks/accuracy.py real --data DIR [--seed N]
+    python pipelines/benchmarks/accuracy.py real|imported --data DIR [--seed N]
     python pipelines/benchmarks/accuracy.py n-state [--seed N]
     python pipelines/benchmarks/accuracy.py donors|spike-in|verdicts|speed --folder DIR [--depth X] [--seed N]
 
-`--data` holds roadmap/ with reference.tsv, cohort.tsv and blocks.tsv. `--folder` keeps the simulated
-31-type reference between runs.
+`--data` holds roadmap/ with reference.tsv, cohort.tsv and blocks.tsv, and for `imported` also loyfer/ and
+readlevel/. `--folder` keeps the simulated 31-type reference between runs.
 """
 
 import argparse
@@ -100,6 +100,44 @@ def real(data: Path, seed: int, splits: int = 30) -> None:
         own = estimate.proportions[list(tissues).index(row.group)]
         rows.append([row.sample, percent(own), percent(estimate.more["unexplained"])])
     print_table(["Held-out donor", "Own tissue", "Unexplained"], rows)
+
+
+def imported(data: Path, seed: int, splits: int = 10) -> None:
+    """The published models' intervals on atlases without states: coverage, and mean width."""
+    names, rows = ["epistate", "celfie-ish", "celfie", "celfie-sum"], []
+
+    def cell(low: np.ndarray, high: np.ndarray, truth: np.ndarray) -> str:
+        return f"{percent(((low <= truth) & (truth <= high)).mean())} ({np.mean(high - low):.3f})"
+
+    loyfer, small = data / "loyfer", data / "readlevel"
+    for reads, counts, ending, places in (
+        (loyfer / "mixture.epiread.gz", "standin_beta_atlas.txt.gz", "txt", ("cpg.bed.gz", "regions.bed")),
+        (small / "reads.tsv", "atlas.tsv", "tsv", (None, "markers.tsv")),
+    ):
+        home, (genome, markers) = reads.parent, places
+        known = pd.read_csv(home / "truth.tsv", sep="\t", index_col=0).iloc[:, 0]
+        states = [home / f"{table}.{ending}" for table in ("lambdas", "thetas")]
+        placed = {"genome": home / genome} if genome else {"markers": home / markers}
+        results = [distdeconv.deconvolve(reads, states, model=names[0], **placed)] + [
+            distdeconv.deconvolve(reads, home / counts, markers=home / markers, model=name, fixed_atlas=True)
+            for name in names[1:]
+        ]
+        cells = (
+            cell(each["ci_low"].values, each["ci_high"].values, known[each["cell_type"].values].to_numpy())
+            for each in results
+        )
+        rows.append([home.name, *cells])
+
+    (blocks, tissues), rng = roadmap(data), np.random.default_rng(seed)
+    truth, ends = rng.dirichlet(np.ones(4), (splits, 8)), []
+    for shares in truth:
+        split = Split(rng, blocks, tissues)
+        atlas, mixtures = split.atlas.drop_vars(["state_weights", "state_reads"]), map(split.mixture, shares)
+        models = [model_of(name, atlas) for name in names]
+        found = [[model.estimate(mixture).more for model in models] for mixture in mixtures]
+        ends += [[(each["ci_low"], each["ci_high"]) for each in row] for row in found]
+    rows.append(["roadmap", *(cell(*pair, truth.reshape(-1, 4)) for pair in np.moveaxis(ends, 0, 2))])
+    print_table(["Data", *names], rows)
 
 
 FLAGS = ["Flagged", "Cause", "Median unexplained"]
@@ -310,7 +348,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["real", "n-state", *simulated])
+    parser.add_argument("part", choices=["real", "imported", "n-state", *simulated])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--depth", type=float, default=5)
@@ -319,8 +357,8 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     if arguments.part == "n-state":
         n_state(arguments.seed)
-    elif arguments.part == "real":
-        real(arguments.data or parser.error("real needs --data"), arguments.seed)
+    elif part := {"real": real, "imported": imported}.get(arguments.part):
+        part(arguments.data or parser.error(f"{arguments.part} needs --data"), arguments.seed)
     else:
         folder = arguments.folder or parser.error(f"{arguments.part} needs --folder")
         simulated[arguments.part](Simulation(folder.resolve(), arguments.seed, arguments.depth))
