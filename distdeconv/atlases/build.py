@@ -1,7 +1,6 @@
-"""`atlas`: pool each cell type's reads at the markers, as a map-reduce over the reference."""
+"""`atlas`: pool each cell type's reads at the markers, a task for each batch of them."""
 
 import logging
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,11 @@ from distdeconv.atlases.layout import assemble, place_markers, site_arrays, take
 from distdeconv.atlases.schema import ATLAS
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.forecast import Needs
-from distdeconv.cluster.jobs import map_reduce
+from distdeconv.cluster.jobs import map_tasks
 from distdeconv.cluster.resume import resumable
 from distdeconv.errors import InputError
 from distdeconv.options.base import ComputeOptions
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.batches import load_batch, plan_batches
 from distdeconv.reference.store import Reference
 from distdeconv.regions import read_regions
@@ -26,7 +25,7 @@ from distdeconv.stores import check_ours, fingerprint, is_whole, open_store, wri
 
 log = logging.getLogger(__name__)
 
-_CHUNK_BYTES_PER_CPG, _BYTES_PER_SAMPLE_CPG = 300, 600  # of a task's memory, at 30×
+_CHUNK_BYTES_PER_CPG, _BYTES_PER_SAMPLE_CPG = 100, 600  # of a task's memory, at 30×
 
 
 def atlas(
@@ -46,6 +45,7 @@ def atlas(
         if output is None:
             return _estimate(source, regions, digest)
         store = locate(output)
+        check_not_input(store, source.path)
         with resumable(store, digest):
             if check_ours(store, "atlas").get("fingerprint") == digest and is_whole(store):
                 log.info("%s is up to date.", shown(store))
@@ -68,7 +68,7 @@ def _estimate(reference: Reference, regions: pd.DataFrame, digest: str) -> xr.Da
     items = [(starts[batch], ends[batch]) for batch in batches]
     largest = max(int((stop - start).sum()) for start, stop in items) * len(reference.samples)
     needs = Needs(_CHUNK_BYTES_PER_CPG * reference.chunk_size + _BYTES_PER_SAMPLE_CPG * largest)
-    parts = map_reduce("atlas", _estimate_part, add, items, reference, needs=needs)
+    parts = map_tasks("atlas", _estimate_part, items, reference, needs=needs)
     order = np.concatenate(batches)
     arrays = {name: _joined(name, [part[name] for part in parts]) for name in parts[0]}
     for name, covered in zip(reference.cell_types, arrays["depth"].sum(axis=1), strict=True):
@@ -88,10 +88,8 @@ def _estimate(reference: Reference, regions: pd.DataFrame, digest: str) -> xr.Da
     return take_markers(estimated, np.argsort(order))
 
 
-def _estimate_part(
-    markers: tuple[np.ndarray, np.ndarray], reference: Reference
-) -> list[dict[str, np.ndarray]]:
-    return [estimate_batch(load_batch(reference, *markers))]
+def _estimate_part(markers: tuple[np.ndarray, np.ndarray], reference: Reference) -> dict[str, np.ndarray]:
+    return estimate_batch(load_batch(reference, *markers))
 
 
 def _joined(name: str, parts: list[np.ndarray]) -> np.ndarray:

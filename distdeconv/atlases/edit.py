@@ -16,7 +16,7 @@ from distdeconv.cluster.connection import connect
 from distdeconv.errors import InputError, UsageError, suggest
 from distdeconv.locking import exclusive
 from distdeconv.options.editing import EditOptions
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, check_not_input, locate
 from distdeconv.stores import fingerprint, write_store
 
 log = logging.getLogger(__name__)
@@ -35,10 +35,9 @@ def edit_atlas(
     settings = EditOptions.parse(options)
     with connect(settings):
         source = load_atlas(atlas)
-        if output is not None and shown(locate(output)) == atlas_name(source) and not settings.overwrite:
-            raise UsageError(
-                f"{atlas_name(source)} is the input. Choose another output, or give --overwrite."
-            )
+        if output is not None and "location" in source.encoding and not settings.overwrite:
+            way_out = "Choose another output, or give --overwrite."
+            check_not_input(locate(output), source.encoding["location"], way_out=way_out)
         edited = _regrouped(source, _new_names(source, settings))
         if settings.top:
             edited = _best(edited, settings.top)
@@ -86,12 +85,12 @@ def _regrouped(atlas: xr.Dataset, new_names: dict[str, str]) -> xr.Dataset:
     old_names, types = atlas["cell_type"].values.tolist(), list(dict.fromkeys(new_names.values()))
     members = np.array([[new_names.get(old) == new for old in old_names] for new in types], float)
     arrays: dict[str, Any] = {"cell_type": types}
-    for name, variable in atlas.data_vars.items():
+    for name, variable in atlas.data_vars.variables.items():
         if "cell_type" not in variable.dims:
             continue
         values = np.nan_to_num(variable.values)
         if name in _SHARES:
-            weights = (variable.notnull() * (atlas.get("state_reads", 0) + 1e-9)).values
+            weights = (variable.notnull() * (atlas.variables.get("state_reads", 0) + 1e-9)).values
             arrays[str(name)] = share(
                 np.tensordot(members, values * weights, 1), np.tensordot(members, weights, 1)
             )
@@ -101,12 +100,12 @@ def _regrouped(atlas: xr.Dataset, new_names: dict[str, str]) -> xr.Dataset:
         arrays["n_donors"] = (members * atlas["n_donors"].values).max(axis=1)
     if "donor_variation" in atlas:
         arrays["donor_variation"] = np.maximum(atlas["donor_variation"], _variation_within(atlas, members))
-    targets = [_new_target(target, old_names, new_names) for target in atlas["target"].values.tolist()]
+    old_targets = atlas["target"].values.tolist()
+    new_targets = {target: _new_target(target, old_names, new_names) for target in set(old_targets)}
+    targets = [new_targets[target] for target in old_targets]
     arrays["target"] = [target or "" for target in targets]
-    regrouped = xr.merge(
-        [atlas.drop_dims("cell_type").drop_vars(list(arrays), errors="ignore"), ATLAS.dataset(arrays)],
-        compat="override",
-    )
+    changed = ATLAS.dataset(arrays)
+    regrouped = atlas.drop_dims("cell_type").assign_coords(changed.coords).assign(changed.data_vars.variables)
     kept = np.flatnonzero([target is not None for target in targets])
     if not len(kept):
         raise InputError(f"{atlas_name(atlas)} has no markers for the cell types that stay.")

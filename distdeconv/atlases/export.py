@@ -12,7 +12,7 @@ from distdeconv.atlases.uxm import DEFAULT_MIN_CPGS, min_cpgs_in_name, uxm_fract
 from distdeconv.cluster.connection import connect
 from distdeconv.errors import InputError, UsageError
 from distdeconv.options.editing import ExportOptions
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.regions import for_users
 from distdeconv.tables import check_replaceable, write_table
 
@@ -40,6 +40,7 @@ def export_atlas(
         )
         table = table.sort_values("startCpG", kind="stable", ignore_index=True)
         if path:
+            check_not_input(path, *([] if isinstance(atlas, xr.Dataset) else [atlas]))
             check_replaceable(path, b"name\tdirection", settings.overwrite)
             write_table(table, path)
         return table

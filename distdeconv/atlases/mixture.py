@@ -86,7 +86,17 @@ def held_out(
         0.0,
         table.copy(),
     )
-    _leave_out(data, fit, markers, prior_reads, float(prior_calls), table, scores)
+    _leave_out(
+        data,
+        fit,
+        markers,
+        prior_reads,
+        float(prior_calls),
+        table,
+        np.empty((N_STATES, 2)),
+        np.empty(N_STATES),
+        scores,
+    )
     return scores
 
 
@@ -198,9 +208,10 @@ def _leave_out(
     prior_reads: np.ndarray,
     prior_calls: float,
     table: np.ndarray,
+    prior: np.ndarray,
+    shares: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    prior, shares = np.empty((N_STATES, 2)), np.empty(N_STATES)
     for marker in markers:
         for state in range(N_STATES):
             mean = _state_mean(fit.calls, data.offsets[marker], data.offsets[marker + 1], state, prior_calls)

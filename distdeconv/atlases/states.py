@@ -25,6 +25,11 @@ def state_arrays(batch: MarkerBatch) -> dict[str, np.ndarray]:
     return epistate | _fit_statemix(patterns, pooled, batch.n_types)
 
 
+def bimodality(batch: MarkerBatch) -> np.ndarray:
+    """The `bic` of `state_arrays` alone."""
+    return _fit_epistate(Patterns.of(batch), batch.n_types)[1]["bic"]
+
+
 def _fit_epistate(patterns: Patterns, n_types: int) -> tuple[Mixture, dict[str, np.ndarray]]:
     n_cpgs, rows = np.diff(patterns.offsets), patterns.reads
     markers, in_use = np.arange(len(n_cpgs)), np.arange(N_STATES) < 2

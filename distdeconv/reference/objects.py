@@ -55,13 +55,15 @@ def _read_objects(store: UPath, keys: Sequence[str], words: int) -> np.ndarray |
     objects, folder = np.empty((len(keys), words), "<u4"), store.path.rstrip("/")
     frames = store.fs.cat_ranges([f"{folder}/{key}" for key in keys], [None] * len(keys), [None] * len(keys))
     for frame, out in zip(frames, objects, strict=True):
+        if isinstance(frame, FileNotFoundError):
+            return None
+        if isinstance(frame, Exception):
+            raise frame
         try:
-            if isinstance(frame, Exception):
-                raise frame
             if _BLOSC_SIZES.unpack_from(frame) != (out.nbytes, len(frame)):
                 return None
             Blosc().decode(frame, out)
-        except (FileNotFoundError, struct.error, RuntimeError):
+        except (struct.error, RuntimeError):
             return None
     return objects
 

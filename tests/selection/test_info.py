@@ -112,3 +112,12 @@ def test_one_sample_per_type_yields_planted_markers_and_little_else(simulated, r
     hits = planted.merge(found, "cross").query("startCpG_x < endCpG_y and startCpG_y < endCpG_x")
     assert hits["startCpG_y"].nunique() >= 0.95 * len(found)
     assert hits["startCpG_x"].nunique() >= 0.85 * 40 * len(samples)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ceilings_on_the_gains_change_no_choice(monkeypatch, seed):
+    effects, starts = np.random.default_rng(seed).exponential(size=(2000, 5)) ** 2, np.arange(2000)
+    monkeypatch.setattr(design, "_WORKING_SET", 8)
+    bounded, leaders = design.choose(effects, starts, starts + 2, 300), design._leaders
+    monkeypatch.setattr(design, "_leaders", lambda *given: leaders(*given[:3], np.full(2000, np.inf)))
+    assert bounded.tolist() == design.choose(effects, starts, starts + 2, 300).tolist()
