@@ -6,10 +6,9 @@ A sample's share of hits is `mean + (profiles - mean) @ added`, with `added` not
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
-from distdeconv.models.solver import information
+from distdeconv.models.solver import information, nonnegative_minimum
 
 _PRIOR_CONTROLS = 10  # the weight of the typical marker in each marker's dispersion
 _STRAY_SHARE = 0.03  # of DNA unlike its type's profile: keeps a few quiet markers from deciding alone
@@ -43,9 +42,8 @@ class Healthy(NamedTuple):
             gram = information(self.directions, weights) + 1 / _USUAL_TOTAL**2
             pull, error = (weights * residual) @ self.directions, 1 / np.sqrt(np.diag(gram))
             toll = _ENTRY * np.maximum(1 - added / error / _CLEAR, 0)
-            lower = np.linalg.cholesky(gram * np.outer(error, error) + 1e-6 * np.eye(n_types))
-            wanted = solve_triangular(lower, pull * error - toll, lower=True)
-            added = error * nnls(lower.T, wanted, maxiter=100 * n_types)[0]
+            scaled = gram * np.outer(error, error) + 1e-6 * np.eye(n_types)
+            added = error * nonnegative_minimum(scaled, pull * error - toll)
         # What is added displaces the background, and with it the controls' own share of each type.
         change = added - added.sum() * self.composition
         excess = np.maximum(change, 0)

@@ -7,8 +7,8 @@ The more types share a mark, the likelier it is that one more does.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_array
 
+from distdeconv.accelerate import vector_kernel
 from distdeconv.models.solver import newton_target
 
 _FIRST_GUESS = 0.2
@@ -20,63 +20,93 @@ _SHARING = (0.0, 0.3, 1.0)  # its chance of sharing one type's mark, times the n
 class MissingType(NamedTuple):
     shares: np.ndarray  # its own is last
     evidence: float  # the root of the likelihood ratio against its absence
-    likelihoods: np.ndarray  # of each row, if it came from this type
+    belief: np.ndarray  # (side, marker): the chances that it is ordinary, and that it is marked
 
 
 class _Point(NamedTuple):
+    """By marker and side: the log-likelihood if the missing type is ordinary there, and if it is marked."""
+
+    shares: np.ndarray
+    logs: np.ndarray  # (side, marker)
+    slopes: np.ndarray  # (side, marker, share)
+
+
+class _Top(NamedTuple):
     shares: np.ndarray
     value: float
-    fitted: np.ndarray  # (side, row)
-    belief: np.ndarray  # (side, row)
+    belief: np.ndarray  # (side, marker)
 
 
 def fit_missing_type(
-    known: np.ndarray,
-    sides: np.ndarray,
-    weights: np.ndarray,
-    marker: np.ndarray,
-    n_marked: np.ndarray,
-    start: np.ndarray,
+    matrix: np.ndarray, weights: np.ndarray, marker: np.ndarray, n_marked: np.ndarray, start: np.ndarray
 ) -> MissingType:
-    """`known` is (row, cell_type) and `sides` is (2, row): a row's likelihood if ordinary, and if marked.
+    """`matrix` is (row, cell_type), and ends with a missing type's likelihood if ordinary, and if marked.
 
     `n_marked` counts each marker's marked types. `start` is near the best fit without a missing type.
     """
-    n_markers, total, ends = len(n_marked), weights.sum(), np.arange(len(weights) + 1)
+    n_markers, total = len(n_marked), weights.sum()
     reads = np.bincount(marker, weights, n_markers)
 
-    def at(shares: np.ndarray, log_prior: np.ndarray) -> _Point:
-        shares = shares / shares.sum()
-        fitted = known @ shares[:-1] + shares[-1] * sides
-        logs = log_prior + [np.bincount(marker, weights * np.log(each), n_markers) for each in fitted]
-        either = np.logaddexp(*logs)
-        return _Point(shares, either.sum(), fitted, np.exp(logs - either)[:, marker])
+    def at(shares: np.ndarray) -> _Point:
+        point = _Point(shares / shares.sum(), np.zeros((2, n_markers)), np.zeros((2, n_markers, len(shares))))
+        _add_rows(matrix, weights, marker, *point)
+        return point
 
-    def climb(shares: np.ndarray, free: int, sharing: float) -> _Point:
+    def climb(point: _Point, free: int, sharing: float) -> _Top:
         """Newton's method on the first `free` shares, with the markers' scores for the curvature."""
         chance = np.minimum((n_marked - 1 + sharing) / len(start), 0.5)
         log_prior = np.log([1 - chance, chance]) if sharing else np.array([[0], [-np.inf]])
-        point = at(shares, log_prior)
-        for _ in range(30):
-            pull = weights * point.belief / point.fitted
-            by_marker = csc_array((pull.sum(axis=0), marker, ends), (n_markers, len(weights)))
-            own = np.bincount(marker, (pull * sides).sum(axis=0), n_markers)
-            scores = np.column_stack([by_marker @ known, own])[:, :free] - reads[:, None]
-            curvature = (scores.T @ scores + np.eye(free)) / total + 1
-            target = newton_target(curvature, scores.sum(axis=0) / total + 1, point.shares[:free])
-            step = np.pad(target, (0, len(point.shares) - free)) - point.shares
-            trials = (at(point.shares + 0.9 * 0.4**tried * step, log_prior) for tried in range(6))
-            better = next((trial for trial in trials if trial.value > point.value), point)
-            point, gain = better, better.value - point.value
-            if gain < 0.1 or (free == len(step) and point.shares[-1] < _NEGLIGIBLE):
-                break
-        return point
 
-    guess, evidence = np.append((1 - _FIRST_GUESS) * start, _FIRST_GUESS), 0.0
-    plain, *others = (climb(guess, len(guess), sharing) for sharing in _SHARING)
+        def weigh(point: _Point) -> _Top:
+            logs = point.logs + log_prior
+            either = np.logaddexp(*logs)
+            return _Top(point.shares, either.sum(), np.exp(logs - either))
+
+        top = weigh(point)
+        for _ in range(30):
+            scores = np.einsum("sm,smt->mt", top.belief, point.slopes[..., :free]) - reads[:, None]
+            curvature = (scores.T @ scores + np.eye(free)) / total + 1
+            step = -top.shares
+            step[:free] += newton_target(curvature, scores.sum(axis=0) / total + 1, top.shares[:free])
+            before = top
+            for tried in range(6):
+                point = at(before.shares + 0.9 * 0.4**tried * step)
+                if (trial := weigh(point)).value > before.value:
+                    top = trial
+                    break
+            if top.value - before.value < 0.1 or (free == len(step) and top.shares[-1] < _NEGLIGIBLE):
+                break
+        return top
+
+    guess, evidence = at(np.append((1 - _FIRST_GUESS) * start, _FIRST_GUESS)), 0.0
+    plain, *others = (climb(guess, len(start) + 1, sharing) for sharing in _SHARING)
     # A donor's own odd markers look like a small share of a type with many marks.
-    plausible = [plain, *(point for point in others if point.shares[-1] > _LEAST_WITH_MARKS)]
-    best = max(plausible, key=lambda point: point.value)
+    plausible = [plain, *(top for top in others if top.shares[-1] > _LEAST_WITH_MARKS)]
+    best = max(plausible, key=lambda top: top.value)
     if best.shares[-1] > _NEGLIGIBLE:
-        evidence = np.sqrt(2 * max(best.value - climb(np.append(start, 0), len(start), 0).value, 0))
-    return MissingType(best.shares, evidence, (best.belief * sides).sum(axis=0))
+        evidence = np.sqrt(2 * max(best.value - climb(at(np.append(start, 0)), len(start), 0).value, 0))
+    return MissingType(best.shares, evidence, best.belief)
+
+
+@vector_kernel
+def _add_rows(
+    matrix: np.ndarray,
+    weights: np.ndarray,
+    marker: np.ndarray,
+    shares: np.ndarray,
+    logs: np.ndarray,
+    slopes: np.ndarray,
+) -> None:
+    n_known = len(shares) - 1
+    for row in range(len(weights)):
+        known, at = 0.0, np.uint64(marker[row])
+        for each in range(n_known):
+            known += matrix[row, each] * shares[each]
+        for side in range(2 if weights[row] else 0):
+            own = matrix[row, n_known + side]
+            fitted = known + shares[n_known] * own
+            pull = weights[row] / fitted
+            logs[side, at] += weights[row] * np.log(fitted)
+            slopes[side, at, n_known] += pull * own
+            for each in range(n_known):
+                slopes[side, at, each] += pull * matrix[row, each]

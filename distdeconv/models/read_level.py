@@ -47,7 +47,7 @@ class ReadModel(LikelihoodModel):
 
     def usable_reads(self, observed: Observed) -> MarkerReads:
         assert observed.reads is not None
-        return observed.reads.take(self.usable_markers[observed.reads.marker] & (observed.reads.count > 0))
+        return at_markers(observed.reads, self.usable_markers)
 
     def units(self, reads: MarkerReads, merge: bool = True) -> Units:
         is_whole = (self.options.read_unit or self.default_read_unit) == "molecule"
@@ -61,6 +61,12 @@ class ReadModel(LikelihoodModel):
         """The likelihood, and the (first) piece of read that each of its rows stands for."""
         units = self.units(reads, merge)
         return self.rows(units), units.pieces.take(units.heads)
+
+
+def at_markers(reads: MarkerReads, chosen: np.ndarray) -> MarkerReads:
+    """The rows with a count at the markers that `chosen` flags."""
+    rows = np.flatnonzero(chosen[reads.marker] & (reads.count > 0))
+    return reads if len(rows) == reads.n_rows else reads.take(rows)
 
 
 def _each_call_once(reads: MarkerReads) -> MarkerReads:

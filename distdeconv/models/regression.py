@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.optimize import nnls
 
+from distdeconv.models.solver import nonnegative_minimum
 from distdeconv.models.uncertainty import on_simplex
 
 
@@ -52,9 +51,7 @@ def regress(design: np.ndarray, level: np.ndarray, weights: np.ndarray, call_err
     error = np.sqrt(np.maximum(np.diag(on_simplex(gram)), 1e-30))
     # The minimum of `x @ gram @ x` on the simplex is, but for its scale, that of adding `(sum(x) - 1) ** 2`.
     scaled = gram / (np.trace(gram) / len(gram) + 1e-300)
-    lower = np.linalg.cholesky(scaled + 1 + 1e-9 * np.eye(len(gram)))
-    wanted = solve_triangular(lower, np.ones(len(gram)), lower=True)
-    shares = nnls(lower.T, wanted, maxiter=100 * len(gram))[0]
+    shares = nonnegative_minimum(scaled + 1 + 1e-9 * np.eye(len(gram)), np.ones(len(gram)))
     shares /= shares.sum()
     return Regression(shares, call_error * effects @ shares, len(level), gram, error, drift)
 

@@ -7,7 +7,7 @@ Carbonetto, Stephens and Anitescu (2020), "mix-SQP".
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtrs
 from scipy.optimize import nnls
 
 GAP_TOLERANCE = 1e-10
@@ -36,17 +36,21 @@ def solve(
             alpha = alpha * ((shares / (matrix @ alpha)) @ matrix)
     else:
         alpha = start + 1e-6 * (alpha - start)
-    iterations, limit = 0, max_iterations or 200
+    iterations, limit, fitted = 0, max_iterations or 200, matrix @ alpha
     while True:
-        alpha = alpha / alpha.sum()
-        fitted = matrix @ alpha
-        gradient = (shares / fitted) @ matrix
+        alpha, fitted = alpha / alpha.sum(), fitted / alpha.sum()
+        pull = shares / fitted
+        gradient = pull @ matrix
         gap = float(gradient.max() - 1)
         if gap <= GAP_TOLERANCE or iterations == limit:
             return Solution(alpha, gap, iterations, gap <= GAP_TOLERANCE)
-        step = newton_target(information(matrix, shares / fitted**2), gradient, alpha) - alpha
-        length = _step_length((matrix @ step) / fitted, shares, step.sum())
-        alpha = np.maximum(alpha + length * step, 0) if length else alpha * gradient
+        step = newton_target(information(matrix, pull / fitted), gradient, alpha) - alpha
+        change = matrix @ step
+        if length := _step_length(change / fitted, shares, step.sum()):
+            alpha, fitted = np.maximum(alpha + length * step, 0), fitted + length * change
+        else:
+            alpha = alpha * gradient
+            fitted = matrix @ alpha
         iterations += 1
 
 
@@ -61,11 +65,16 @@ def information(matrix: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
 
 def newton_target(hessian: np.ndarray, gradient: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """The non-negative minimum of the quadratic model of `sum(alpha) - sum(w * log(L @ alpha))`."""
-    scale = np.sqrt(np.maximum(np.diag(hessian), 1e-6))
+    scale = np.sqrt(np.maximum(hessian.diagonal(), 1e-6))
     # The ridge pulls toward `alpha`, so it moves no optimum; it lets identical types keep equal shares.
-    lower = np.linalg.cholesky(hessian / np.outer(scale, scale) + 1e-10 * np.eye(len(alpha)))
-    wanted = lower.T @ (alpha * scale) + solve_triangular(lower, (gradient - 1) / scale, lower=True)
-    return np.asarray(nnls(lower.T, wanted, maxiter=100 * len(alpha))[0] / scale)
+    scaled = hessian / (scale * scale[:, None]) + 1e-10 * np.eye(len(alpha))
+    return np.asarray(nonnegative_minimum(scaled, scaled @ (alpha * scale) + (gradient - 1) / scale) / scale)
+
+
+def nonnegative_minimum(gram: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    """The `x >= 0` with the least `x @ gram @ x / 2 - pull @ x`. `gram` is positive definite."""
+    upper = np.linalg.cholesky(gram).T
+    return np.asarray(nnls(upper, dtrtrs(upper, pull, trans=1)[0], maxiter=100 * len(pull))[0])
 
 
 def _step_length(change: np.ndarray, shares: np.ndarray, growth: float) -> float:

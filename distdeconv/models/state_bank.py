@@ -41,13 +41,15 @@ def chances(
     return matrix, log_scale
 
 
-def fit_errors(banks: Sequence[Bank], pieces: MarkerReads, proportions: np.ndarray) -> np.ndarray:
-    """The rates at which the high and the low states get as many methylated calls as they should.
+def fit_errors(
+    banks: Sequence[Bank], pieces: MarkerReads, markers: np.ndarray, proportions: np.ndarray
+) -> np.ndarray:
+    """The rates at which the high and low states of `markers` get as many methylated calls as they should.
 
     Maximum likelihood would lean on the CpGs nearest 0 and 1, where the atlas's own noise looks like error.
     """
     # A read of few calls cannot tell a wrong call from another state.
-    pieces = pieces.take(pieces.n_observed >= _FEWEST_CALLS)
+    pieces = pieces.take(np.flatnonzero(markers[pieces.marker] & (pieces.n_observed >= _FEWEST_CALLS)))
     rows = pieces.marker, pieces.cpg, pieces.begin, pieces.length, pieces.calls
     mixed = [bank._replace(weights=bank.weights @ proportions[:, None]) for bank in banks]
     errors, scores = np.zeros(2), np.empty((pieces.n_rows, 4))

@@ -9,7 +9,7 @@ from distdeconv.models.goodness import Survey, Verdict
 from distdeconv.models.kinship import restore_kinship
 from distdeconv.models.missing_type import fit_missing_type
 from distdeconv.models.observed import Observed
-from distdeconv.models.read_level import ReadModel, Units
+from distdeconv.models.read_level import ReadModel, Units, at_markers
 from distdeconv.models.solver import Solution, solve
 from distdeconv.models.state_bank import Bank, chances, fit_errors
 from distdeconv.models.uncertainty import summarise
@@ -61,7 +61,7 @@ class Statemix(ReadModel):
         )
 
     def rows(self, units: Units) -> Likelihood:
-        return self._rows(units, np.zeros(2))[0]
+        return _known(self._rows(units, np.zeros(2)))
 
     def estimate(self, observed: Observed, review: Review | None = None) -> Estimate:
         """Its fit holds its own verdict and doubts, and may be what the review was made from."""
@@ -72,35 +72,38 @@ class Statemix(ReadModel):
     def fit(self, observed: Observed) -> Estimate:
         reads, survey = self.usable_reads(observed), self.check.survey(observed)
         require_data(reads.n_rows)
-        units = self.units(reads if survey.shares is None else reads.take(self.informative[reads.marker]))
-        (rows, sides), errors = self._rows(units, np.zeros(2)), np.zeros(2)
+        units = self.units(reads if survey.shares is None else at_markers(reads, self.informative))
+        errors = np.zeros(2)
+        rows = self._rows(units, errors)
         if survey.shares is None:
-            estimate = self._complete(rows, self.solve(rows)).judged(self.check.decide(survey))
+            estimate = self._complete(_known(rows), self.solve(_known(rows))).judged(
+                self.check.decide(survey)
+            )
         else:
-            rough = solve(rows.matrix, rows.weights, max_iterations=3).proportions
+            rough = solve(_known(rows).matrix, rows.weights, max_iterations=3).proportions
             # Where no type stands out, the rarer states are too poorly known to measure errors against.
-            telling = units.pieces.take(self.marks.telling[units.pieces.marker])
-            errors = fit_errors(self.banks, telling, np.append(rough, [0, 0]))
-            rows, sides = self._rows(units, errors)
-            estimate = self._judge(rows, sides, self.solve(rows, rough), survey)
+            errors = fit_errors(self.banks, units.pieces, self.marks.telling, np.append(rough, [0, 0]))
+            rows = self._rows(units, errors) if errors.any() else rows
+            estimate = self._judge(rows, self.solve(_known(rows), rough), survey)
         estimate.reads_used = float(reads.count[self.units(reads, merge=False).heads].sum())
         estimate.markers_covered = int(np.count_nonzero(np.bincount(reads.marker)))
         estimate.more["call_error"] = errors.sum()
         return estimate
 
-    def _judge(self, rows: Likelihood, sides: np.ndarray, solution: Solution, survey: Survey) -> Estimate:
+    def _judge(self, rows: Likelihood, solution: Solution, survey: Survey) -> Estimate:
         # Reads at one marker share the donor's traits, so that many are worth less than their number.
         reads = np.bincount(rows.marker, rows.weights, len(self.n_cpgs))
         shared = _SHARED_NOISE * self.check.levels.shared_noise(solution.proportions)
         weights = rows.weights * (self.marks.telling / (1 + reads * shared))[rows.marker]
         if not weights.any():
-            return self._complete(rows, solution).judged(Verdict())
+            return self._complete(_known(rows), solution).judged(Verdict())
         start = solution.proportions + 1e-4
-        missing = fit_missing_type(rows.matrix, sides, weights, rows.marker, self.marks.n_marked, start)
+        missing = fit_missing_type(rows.matrix, weights, rows.marker, self.marks.n_marked, start)
         verdict = self.check.decide(survey._replace(shares=missing.shares, evidence=missing.evidence))
         if not verdict.cause:
-            return self._complete(rows, solution).judged(verdict)
-        rows = rows._replace(matrix=np.column_stack([rows.matrix, missing.likelihoods])).take(weights > 0)
+            return self._complete(_known(rows), solution).judged(verdict)
+        rows.matrix[:, -2] = (missing.belief.T[rows.marker] * rows.matrix[:, -2:]).sum(axis=1)
+        rows = rows._replace(matrix=rows.matrix[:, :-1]).take(weights > 0)
         return self._without_missing(rows, verdict.unexplained).judged(verdict)
 
     def _complete(self, rows: Likelihood, solution: Solution) -> Estimate:
@@ -134,10 +137,13 @@ class Statemix(ReadModel):
         estimate.widen(estimate.proportions, np.clip(estimate.more["ci_high"] * growth, shares * growth, 1))
         return estimate
 
-    def _rows(self, units: Units, errors: np.ndarray) -> tuple[Likelihood, np.ndarray]:
-        """The likelihood of the atlas's types, and (2, row) that of a missing one."""
-        matrix, log_scale = chances(self.banks, units.pieces, units.row_of, errors)
-        return units.likelihood(np.ascontiguousarray(matrix[:, :-2]), log_scale), matrix[:, -2:].T.copy()
+    def _rows(self, units: Units, errors: np.ndarray) -> Likelihood:
+        return units.likelihood(*chances(self.banks, units.pieces, units.row_of, errors))
+
+
+def _known(rows: Likelihood) -> Likelihood:
+    """Without the two columns of a missing type."""
+    return rows._replace(matrix=rows.matrix[:, :-2])
 
 
 def _pattern_gap(bank: Bank, n_cpgs: np.ndarray) -> np.ndarray:

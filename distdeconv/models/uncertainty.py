@@ -14,6 +14,7 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 from distdeconv.models.solver import information
 
 _PRIOR_MARKERS = 6.0  # the expected dispersion counts as much as the scatter of this many markers
+_SECTIONS = 32  # into which each round of the search for an interval's end cuts what is left
 _RIDGE = 1.0  # a share is known to lie between 0 and 1, even if the reads say nothing
 
 
@@ -53,9 +54,10 @@ class Profile(NamedTuple):
         # How each row's likelihood changes as one type grows and the others give way.
         change = matrix @ (covariance / variance)
         change /= fitted[:, None]
-        covered, place = np.unique(marker, return_inverse=True)
-        by_marker = csc_array((weights, place, np.arange(len(weights) + 1)))
-        reads, scores, squares = by_marker.sum(axis=1), by_marker @ change, change * change
+        is_covered = np.bincount(marker) > 0
+        covered, place = np.flatnonzero(is_covered), (np.cumsum(is_covered) - 1)[marker]
+        by_marker = csc_array((weights, place, np.arange(len(weights) + 1)), (len(covered), len(weights)))
+        reads, scores, squares = np.bincount(place, weights), by_marker @ change, change * change
         held = by_marker @ squares
         seen = held.sum(axis=0) + 1e-300
         change *= squares
@@ -90,14 +92,13 @@ class Profile(NamedTuple):
 
     def interval(self) -> np.ndarray:
         """(2, cell_type): the ends of the 95% interval."""
-        reach = stdtrit(self.freedom, 0.975)
-        inside = np.tile(self.estimate, (2, 1))
-        outside = np.repeat([[0.0], [1.0]], len(self.estimate), axis=1)
-        for _ in range(30):
-            middle = (inside + outside) / 2
-            is_near = self.distance(middle) < reach
-            inside, outside = np.where(is_near, middle, inside), np.where(is_near, outside, middle)
-        return outside
+        reach, inside = stdtrit(self.freedom, 0.975), self.estimate
+        step, multiples = np.array([[0.0], [1.0]]) - inside, np.arange(1, _SECTIONS)[:, None, None]
+        for _ in range(6):
+            step /= _SECTIONS
+            inside = inside + step * (self.distance(inside + multiples * step) < reach).sum(axis=0)
+        ends = inside + step
+        return np.asarray(np.where(ends < 1e-14, 0, np.where(ends > 1 - 1e-14, 1, ends)))
 
     def presence(self) -> np.ndarray:
         """Standard errors above 0."""
