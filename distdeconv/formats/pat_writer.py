@@ -39,6 +39,7 @@ def write_pats(
         for batch in batches:
             for writer, reads in zip(writers, batch, strict=True):
                 writer.add(reads)
+            del batch  # or it would stay in memory while the next is made
     return [writer.molecules for writer in writers]
 
 

@@ -6,21 +6,40 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import pandas as pd
 from upath import UPath
 
 from distdeconv.errors import InputError
 from distdeconv.options.base import ComputeOptions
 from distdeconv.paths import replacing, shown
+from distdeconv.tables import write_table
 
 _NAME = "simulation.json"
 _CHECKED_BYTES = 2**20
 
 
 @contextmanager
-def claim(
-    folder: UPath, names: Sequence[str], settings: ComputeOptions, kind: str = "simulation"
+def writing_study(
+    folder: UPath,
+    settings: ComputeOptions,
+    pats: Sequence[str],
+    tables: Mapping[str, pd.DataFrame],
+    others: Sequence[str] = (),
+    kind: str = "simulation",
 ) -> Iterator[None]:
-    """Makes way for these files. An earlier run's of this kind go, unless edited; no others do."""
+    """The caller writes the indexed PAT files and the `others`. The tables follow, in their order."""
+    names = [*tables, *(name + ending for name in pats for ending in ("", ".csi")), *others]
+    _make_way(folder, names, kind, settings.overwrite)
+    record = {"kind": f"distdeconv {kind}", "parameters": settings.parameters()}
+    _write(folder, record | {"files": dict.fromkeys(names)})
+    yield
+    for name, table in tables.items():
+        write_table(table, folder / name)
+    _write(folder, record | {"files": {name: _digest(folder / name) for name in names}})
+
+
+def _make_way(folder: UPath, names: Sequence[str], kind: str, overwrite: bool) -> None:
+    """The files of an earlier run of this kind go, unless edited. No others are touched."""
     if folder.is_file():
         raise InputError(f"{shown(folder)} is a file. Give a folder as the output.")
     present = {path.name for path in folder.iterdir()} if folder.exists() else set()
@@ -29,17 +48,13 @@ def claim(
     for name in sorted(present.intersection(names) - ours):
         if name not in earlier:
             raise _foreign(folder / name, kind)
-        if not settings.overwrite:
+        if not overwrite:
             raise InputError(
                 f"{shown(folder / name)} has changed since it was written. "
                 "Choose another output, or give --overwrite."
             )
     for name in ours | present.intersection(names):
         (folder / name).unlink()
-    record = {"kind": f"distdeconv {kind}", "parameters": settings.parameters()}
-    _write(folder, record | {"files": dict.fromkeys(names)})
-    yield
-    _write(folder, record | {"files": {name: _digest(folder / name) for name in names}})
 
 
 def _earlier_files(path: UPath, kind: str) -> dict[str, str | None]:

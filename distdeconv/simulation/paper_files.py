@@ -11,9 +11,8 @@ from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.formats.pat_writer import write_pat
 from distdeconv.paths import PathLike, locate
-from distdeconv.simulation.manifest import claim
+from distdeconv.simulation.manifest import writing_study
 from distdeconv.simulation.papers import Study
-from distdeconv.tables import write_table
 
 
 def write_study(output: PathLike, **options: Any) -> xr.Dataset:
@@ -40,13 +39,8 @@ def write_study(output: PathLike, **options: Any) -> xr.Dataset:
         ),
         "cohort.tsv": pd.DataFrame({"sample": plasma, "path": files[n_known:]}),
     }
-    names = [*tables, *files, *(f"{name}.csi" for name in files)]
-    with connect(settings):
-        folder = locate(output)
-        with claim(folder, names, settings):
-            map_tasks("simulate", _write, list(enumerate(files, -n_known)), study, folder)
-            for name, table in tables.items():
-                write_table(table, folder / name)
+    with connect(settings), writing_study(folder := locate(output), settings, files, tables):
+        map_tasks("simulate", _write, list(enumerate(files, -n_known)), study, folder)
     return truth
 
 

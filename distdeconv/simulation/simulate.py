@@ -14,15 +14,14 @@ from distdeconv.cluster.jobs import map_tasks
 from distdeconv.formats.pat_writer import write_pats
 from distdeconv.options.simulate import SimulateOptions, WorldOptions
 from distdeconv.paths import PathLike, locate
-from distdeconv.simulation.manifest import claim
+from distdeconv.simulation.manifest import writing_study
 from distdeconv.simulation.molecules import Assay
 from distdeconv.simulation.paper_files import write_study
 from distdeconv.simulation.sequence import write_fasta
 from distdeconv.simulation.world import World
-from distdeconv.tables import write_table
 
 _GENOME = "genome.fa"
-_SAMPLES_AT_ONCE = 16  # they share the drawing of the genome, which costs as much as reads at 5×
+_SAMPLES_AT_ONCE = 16  # they share the drawing of the genome, which costs about as much as reads at 5×
 
 
 class _Sample(NamedTuple):
@@ -65,13 +64,10 @@ def simulate(output: PathLike, *, design: str = "genome", **options: Any) -> xr.
             "reference.tsv": _sheet(references, "cell_type"),
             "cohort.tsv": _sheet(plasma, "group"),
         }
-        names = [*tables, *(sample.file + ending for sample in samples for ending in ("", ".csi"))]
-        names += [_GENOME, f"{_GENOME}.fai"] * settings.fasta
-        with claim(folder, names, settings):
+        genome = [_GENOME, f"{_GENOME}.fai"] * settings.fasta
+        with writing_study(folder, settings, [sample.file for sample in samples], tables, genome):
             groups = in_groups(samples, _SAMPLES_AT_ONCE)
             map_tasks("simulate", _write, [*groups, *[None] * settings.fasta], world, folder)
-            for name, table in tables.items():
-                write_table(table, folder / name)
     return truth
 
 

@@ -53,13 +53,20 @@ class Pool:
                 earliest = int(ends[inside][-1])
         return tiles
 
+    @property
+    def _n_sites(self) -> int:
+        return sum(int((tile.ends - tile.starts).sum()) for tile in self._tiles)
+
+    @property
+    def is_whole(self) -> bool:
+        return self._n_sites == self.reference.n_cpgs
+
     @cached_property
     def depths(self) -> np.ndarray:
         """Each sample's mean calls per wanted site."""
-        n_sites = sum((tile.ends - tile.starts).sum() for tile in self._tiles)
-        if n_sites == self.reference.n_cpgs:
-            return np.asarray(self.reference.chunk_depth.sum(axis=1) / n_sites)
-        return np.asarray(map_reduce("depth", _calls, add, self._tiles, self.reference) / n_sites)
+        if self.is_whole:
+            return np.asarray(self.reference.chunk_depth.sum(axis=1) / self._n_sites)
+        return np.asarray(map_reduce("depth", _calls, add, self._tiles, self.reference) / self._n_sites)
 
     def chances(self, shares: np.ndarray, members: np.ndarray, depth: float) -> np.ndarray:
         """(mixture, sample) from `shares` (mixture, source) and `members` (source, sample); may pass 1."""

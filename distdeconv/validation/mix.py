@@ -22,11 +22,10 @@ from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.store import Reference
 from distdeconv.regions import read_regions
 from distdeconv.sheets import read_shares
-from distdeconv.simulation.manifest import claim
-from distdeconv.tables import write_table
+from distdeconv.simulation.manifest import writing_study
 from distdeconv.validation.drawing import Pool
 
-_DEPTH_AT_ONCE, _FILES_AT_ONCE = 40, 16  # of the mixtures that share a pass over the store: some 300 MB
+_DEPTH_AT_ONCE, _FILES_AT_ONCE = 40, 16  # of the mixtures that share a pass over the store: some 500 MB
 
 
 def mix(
@@ -51,35 +50,43 @@ def mix(
             pool = Pool.whole(source)
         else:
             pool = Pool(source, *place_markers(read_regions(markers), source.sites()))
-        chances = pool.chances(shares.to_numpy(), members, settings.depth)
-        if chances.max() > 1:
-            scarcest = source.samples["sample"].iloc[chances.max(axis=0).argmax()]
-            hint = ", or give --markers if the reads cover only part of the genome" * (markers is None)
-            raise InputError(
-                f"{shown(source.path)}: '{scarcest}' has too few reads for a depth above "
-                f"{settings.depth / chances.max():.3g}. Lower --depth{hint}."
-            )
+        chances = _chances(pool, shares.to_numpy(), members, settings.depth)
         types = source.samples["cell_type"].to_numpy()[members.argmax(axis=1)]
         truth = shares.T.groupby(types, sort=False).sum().T.rename_axis(index="sample", columns="cell_type")
         files = [f"{quote(name, safe='')}.pat.gz" for name in shares.index]
-        names = ["cohort.tsv", "truth.tsv", *files, *(f"{name}.csi" for name in files)]
-        with claim(folder, names, settings, "mix"):
-            paths = [folder / name for name in files]
-            if markers is None:
-                most = int(np.clip(_DEPTH_AT_ONCE / settings.depth, 1, _FILES_AT_ONCE))
-                tasks = in_groups(list(zip(range(len(paths)), paths, chances, strict=True)), most)
-                map_tasks("mix", _draw_and_write, tasks, pool, settings.seed)
-            else:
-                drawn = list(zip(paths, pool.draw(chances, settings.seed), strict=True))
-                map_tasks("write-mixtures", _write, drawn, source.index.contigs)
-            write_table(
-                pd.DataFrame({"sample": shares.index, "path": files, "group": groups}), folder / "cohort.tsv"
-            )
-            write_table(truth.stack().rename("proportion").reset_index(), folder / "truth.tsv")
+        tables = {
+            "truth.tsv": truth.stack().rename("proportion").reset_index(),
+            "cohort.tsv": pd.DataFrame({"sample": shares.index, "path": files, "group": groups}),
+        }
+        with writing_study(folder, settings, files, tables, kind="mix"):
+            _write_mixtures(pool, chances, [folder / name for name in files], settings)
     labels = {"sample": truth.index.to_numpy(object), "cell_type": truth.columns.to_numpy(object)}
     return xr.Dataset(
         {"proportion": (tuple(labels), truth.to_numpy())}, {**labels, "group": ("sample", groups)}
     )
+
+
+def _chances(pool: Pool, shares: np.ndarray, members: np.ndarray, depth: float) -> np.ndarray:
+    chances = pool.chances(shares, members, depth)
+    if chances.max() > 1:
+        scarcest = pool.reference.samples["sample"].iloc[chances.max(axis=0).argmax()]
+        hint = ", or give --markers if the reads cover only part of the genome" * pool.is_whole
+        raise InputError(
+            f"{shown(pool.reference.path)}: '{scarcest}' has too few reads for a depth above "
+            f"{depth / chances.max():.3g}. Lower --depth{hint}."
+        )
+    return chances
+
+
+def _write_mixtures(pool: Pool, chances: np.ndarray, paths: list[UPath], settings: MixOptions) -> None:
+    """Reads at markers fit in memory, so one pass over the store serves all. Whole genomes do not."""
+    if pool.is_whole:
+        most = int(np.clip(_DEPTH_AT_ONCE / settings.depth, 1, _FILES_AT_ONCE))
+        groups = in_groups(list(zip(range(len(paths)), paths, chances, strict=True)), most)
+        map_tasks("mix", _draw_and_write, groups, pool, settings.seed)
+    else:
+        drawn = list(zip(paths, pool.draw(chances, settings.seed), strict=True))
+        map_tasks("write-mixtures", _write, drawn, pool.reference.index.contigs)
 
 
 def _draw_and_write(mixtures: Sequence[tuple[int, UPath, np.ndarray]], pool: Pool, seed: int) -> None:
