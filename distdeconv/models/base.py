@@ -82,6 +82,16 @@ class Likelihood(NamedTuple):
     def take(self, rows: np.ndarray) -> "Likelihood":
         return self if rows.all() else Likelihood(*(column[rows] for column in self))
 
+    def described(self, solution: Solution) -> Estimate:
+        log_likelihood = self.weights @ (np.log(self.matrix @ solution.proportions) + self.log_scale)
+        return Estimate(
+            solution.proportions,
+            self.weights.sum(),
+            int(np.count_nonzero(np.bincount(self.marker))),
+            solution.converged,
+            more={"iterations": solution.iterations, "log_likelihood": log_likelihood},
+        )
+
     @classmethod
     def from_logs(cls, logs: np.ndarray, weights: np.ndarray, marker: np.ndarray) -> "Likelihood":
         """Overwrites `logs`. Scaling each row keeps reads of thousands of CpGs from underflowing."""
@@ -98,11 +108,11 @@ class LikelihoodModel(Model):
 
     def fit(self, observed: Observed) -> Estimate:
         rows = self.likelihood(observed)
-        return self.described(rows, self.solve(rows))
+        return rows.described(self.solve(rows))
 
     def estimate(self, observed: Observed, review: Review | None = None) -> Estimate:
         rows = self.likelihood(observed)
-        estimate = self.described(rows, self.solve(rows))
+        estimate = rows.described(self.solve(rows))
         verdict, second = review or self.referee.review(observed)
         # The published models are biased on real reads, and no amount of depth shows that as noise.
         profile, shares = self.profile(rows, estimate.proportions), estimate.proportions
@@ -120,16 +130,6 @@ class LikelihoodModel(Model):
     def solve(self, rows: Likelihood, start: np.ndarray | None = None) -> Solution:
         require_data(len(rows.weights))
         return solve(rows.matrix, rows.weights, start, self.options.max_iterations)
-
-    def described(self, rows: Likelihood, solution: Solution) -> Estimate:
-        log_likelihood = rows.weights @ (np.log(rows.matrix @ solution.proportions) + rows.log_scale)
-        return Estimate(
-            solution.proportions,
-            rows.weights.sum(),
-            int(np.count_nonzero(np.bincount(rows.marker))),
-            solution.converged,
-            more={"iterations": solution.iterations, "log_likelihood": log_likelihood},
-        )
 
     def profile(self, rows: Likelihood, proportions: np.ndarray) -> Profile:
         shared = self.referee.check.levels.shared_noise(proportions)

@@ -25,7 +25,7 @@ _TRIES = 4
 _LONGEST_LEAP = 0.1  # of any root
 # The likelihood has several hills. Plain steps first, and damping that falls tenfold a cycle, keep the fit on
 # the one that plain EM climbs.
-_PLAIN_STEPS = 10
+PLAIN_STEPS = 10
 _LEAST_DAMPING = 1e-4
 
 
@@ -125,7 +125,7 @@ class _Climb:
         end, newton = self.iterations + _CYCLE, self._newton_scale()
         while self.iterations < min(end, self.max_iterations):
             before = self.point
-            after = self._leap(newton) if self.history.order and self.iterations > _PLAIN_STEPS else None
+            after = self._leap(newton) if self.history.order and self.iterations > PLAIN_STEPS else None
             if after is None:
                 if self.iterations == self.max_iterations:
                     return False

@@ -20,6 +20,14 @@ class Units(NamedTuple):
     pieces: MarkerReads
     heads: np.ndarray
 
+    @classmethod
+    def of(cls, reads: MarkerReads, read_unit: str | None, merge: bool = True) -> "Units":
+        if read_unit == "molecule" and not np.diff(reads.molecule).all():
+            reads = _each_call_once(reads)
+            return cls(reads, np.flatnonzero(np.diff(reads.molecule, prepend=-1)))
+        reads = reads.distinct() if merge else reads
+        return cls(reads, np.arange(reads.n_rows))
+
     @property
     def row_of(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.heads)), np.diff(self.heads, append=self.pieces.n_rows))
@@ -50,12 +58,7 @@ class ReadModel(LikelihoodModel):
         return at_markers(observed.reads, self.usable_markers)
 
     def units(self, reads: MarkerReads, merge: bool = True) -> Units:
-        is_whole = (self.options.read_unit or self.default_read_unit) == "molecule"
-        if is_whole and not np.diff(reads.molecule).all():
-            reads = _each_call_once(reads)
-            return Units(reads, np.flatnonzero(np.diff(reads.molecule, prepend=-1)))
-        reads = reads.distinct() if merge else reads
-        return Units(reads, np.arange(reads.n_rows))
+        return Units.of(reads, self.options.read_unit or self.default_read_unit, merge)
 
     def rows_of(self, reads: MarkerReads, merge: bool = True) -> tuple[Likelihood, MarkerReads]:
         """The likelihood, and the (first) piece of read that each of its rows stands for."""

@@ -117,7 +117,7 @@ class Statemix(ReadModel):
                 rows._replace(matrix=rows.matrix.compress(kept, axis=1)), solution.proportions[kept]
             ).proportions
             solution = solution._replace(proportions=shares)
-        estimate = self.described(rows, solution)
+        estimate = rows.described(solution)
         estimate.more |= summarise(profile)
         estimate.widen(solution.proportions, solution.proportions)
         return estimate
@@ -128,7 +128,7 @@ class Statemix(ReadModel):
         mixed = rest * rows.matrix[:, :-1] + unexplained * rows.matrix[:, -1:]
         solution = self.solve(rows._replace(matrix=mixed))
         shares = rest * solution.proportions
-        estimate = self.described(rows, solution._replace(proportions=np.append(shares, 1 - rest)))
+        estimate = rows.described(solution._replace(proportions=np.append(shares, 1 - rest)))
         doubt = summarise(self.profile(rows, estimate.proportions))
         estimate.more |= {name: values[:-1] for name, values in doubt.items()}
         # Cells that the atlas lacks may be part of a bulk tissue, so such a type gets its part of them.
