@@ -56,12 +56,16 @@ class Categorical(CohortModel):
     def summarise(self, observed: Observed) -> np.ndarray:
         counts = (self._counts(observed) * self.covered.any(axis=0)[:, None]).astype(np.float32)
         require_data(counts.sum())
-        return counts
+        # The whole cohort's are held at once, and most fit in a byte.
+        is_small = counts.max() < 2**16 and (counts == np.floor(counts)).all()
+        return counts.astype(np.min_scalar_type(int(counts.max()))) if is_small else counts
 
     def fit_cohort(self, summaries: list[np.ndarray]) -> tuple[list[Estimate], np.ndarray]:
         unknowns = np.zeros((self.options.unknowns, *self.reference.shape[1:]))
         reference = self.padded(np.concatenate([self.reference, unknowns]), len(summaries))
-        fit = fit_counts([each.T for each in summaries], reference.transpose(0, 2, 1).copy(), self.options)
+        fit = fit_counts(
+            [each.T.copy() for each in summaries], reference.transpose(0, 2, 1).copy(), self.options
+        )
         proportions, profiles = fit.proportions, fit.shares[1]
         # Unknown types have no order of their own: the largest comes first.
         n_known = len(self.reference)
@@ -72,7 +76,7 @@ class Categorical(CohortModel):
             Estimate(
                 shares[order],
                 float(counts.sum(dtype=float)),
-                len(np.unique(self.marker[counts.any(axis=1)])),
+                int(np.count_nonzero(np.bincount(self.marker, counts.any(axis=1)))),
                 fit.converged,
                 more={
                     "iterations": fit.iterations,

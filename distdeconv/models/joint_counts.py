@@ -4,7 +4,8 @@ The reference's counts are further data on the profiles. How the work is split d
 data, so a seed gives the same answer on any number of workers.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,54 +16,61 @@ from threadpoolctl import threadpool_limits
 
 from distdeconv.cluster.jobs import Held, hold, map_tasks
 from distdeconv.models.joint_em import MAX_ITERATIONS, Fit, Shares, maximise
-from distdeconv.models.solver import information
 from distdeconv.options.models import ModelOptions
 
-BLOCK_CELLS = 1 << 22
-FEWEST_BLOCK_SAMPLES = 64  # a block's reply is as large as the profiles, and must cost less than its work
+BLOCK_CELLS = 1 << 23
 _TILE_CELLS = 1 << 16  # stays in the CPU's cache
 _FIRST_HEAT = 60  # steps
 
 
 @dataclass(frozen=True)
 class _Cohort:
-    """One block is fitted where it is, and can travel whole to a restart. Several are held by the workers."""
+    """A block is some columns of all samples, so a step sends each part of the profiles to one worker only.
+
+    One block is fitted where it is, and can travel whole to a restart. Several are held by the workers.
+    """
 
     reference: np.ndarray
-    blocks: list[np.ndarray]  # (sample, category and feature)
-    held: Held | None
+    edges: np.ndarray  # of the blocks, in columns: categories times features
+    blocks: np.ndarray | Held
 
     def slopes(self, shares: Shares) -> tuple[float, Shares]:
         values, in_proportions, in_profiles = zip(*self._per_block(_expect, shares), strict=True)
-        total = self.reference / shares[1]
-        for part in in_profiles:
-            total += part.reshape(total.shape)
+        total = np.hstack(in_profiles).reshape(self.reference.shape)
+        total += self.reference / shares[1]
         value = np.vdot(self.reference, np.log(shares[1])) + sum(values)
-        return float(value), (np.concatenate(in_proportions), total)
+        return float(value), (np.sum(in_proportions, axis=0), total)
 
     def information(self, shares: Shares) -> np.ndarray:
-        return np.concatenate(self._per_block(_information, shares))
+        pairs = np.triu_indices(len(self.reference))
+        total = np.empty((*shares[0].shape, len(self.reference)))
+        total[:, *pairs] = total[:, *pairs[::-1]] = sum(self._per_block(_information, shares))
+        return total
 
     def _per_block(self, function: Callable[..., Any], shares: Shares) -> list[Any]:
         proportions, profiles = shares[0], shares[1].reshape(len(self.reference), -1)
-        if self.held is None:
-            return [function(self.blocks[0], proportions, profiles)]
-        cuts = np.cumsum([len(block) for block in self.blocks])[:-1]
-        return self.held.map(function, np.split(proportions, cuts), profiles)
+        if isinstance(self.blocks, Held):
+            return self.blocks.map(function, np.hsplit(profiles, self.edges[1:-1]), proportions)
+        return [function(self.blocks, profiles, proportions)]
 
 
 def fit_counts(counts: list[np.ndarray], reference: np.ndarray, options: ModelOptions) -> Fit:
-    """`counts` are (category, feature). `reference` is (cell_type, category, feature), and holds no zero."""
+    """`counts` are (category, feature), in C order. `reference` is (cell_type, category, feature), and holds no zero."""
     n_samples, n_types, limit = len(counts), len(reference), options.max_iterations or MAX_ITERATIONS
     starts = np.full((1, n_samples, n_types), 1 / n_types)
     if options.unknowns:
         rng = np.random.default_rng(options.seed)
         starts = rng.dirichlet(np.full(n_types, 2), (options.restarts, n_samples))
     profiles = reference / reference.sum(axis=1, keepdims=True)
-    fits, blocks, heat = [Fit((start, profiles)) for start in starts], _in_blocks(counts), _FIRST_HEAT
+    fits, heat = [Fit((start, profiles)) for start in starts], _FIRST_HEAT
+    n_columns = counts[0].size
+    edges = np.linspace(0, n_columns, 1 + math.ceil(n_samples * n_columns / BLOCK_CELLS)).astype(int)
+    blocks = (
+        np.array([each.ravel()[start:end] for each in counts]).T.copy() for start, end in pairwise(edges)
+    )
     with threadpool_limits(1), ExitStack() as stack:
-        held = stack.enter_context(hold("joint-em", blocks)) if len(blocks) > 1 else None
-        cohort = _Cohort(reference, blocks, held)
+        held = stack.enter_context(hold("joint-em", list(blocks))) if len(edges) > 2 else None
+        cohort = _Cohort(reference, edges, held or next(blocks))
         # A race: the better half goes on after each heat, and each heat ends at twice the steps of the last.
         while len(fits) > 1:
             if held is None:
@@ -78,35 +86,32 @@ def _run_heat(fit: Fit, cohort: _Cohort, max_iterations: int) -> Fit:
     return maximise(cohort, fit, max_iterations)
 
 
-def _in_blocks(counts: list[np.ndarray]) -> list[np.ndarray]:
-    n_blocks = -(-len(counts) // max(FEWEST_BLOCK_SAMPLES, BLOCK_CELLS // counts[0].size))
-    edges = np.linspace(0, len(counts), n_blocks + 1).astype(int)
-    return [np.array(counts[start:end]).reshape(end - start, -1) for start, end in pairwise(edges)]
+def _tiles(counts: np.ndarray, width: int) -> Iterator[slice]:
+    """Of a block's columns, each of which takes `width` cells."""
+    step = max(64, _TILE_CELLS // width)
+    return (slice(start, start + step) for start in range(0, len(counts), step))
 
 
 def _expect(
-    counts: np.ndarray, proportions: np.ndarray, profiles: np.ndarray
+    counts: np.ndarray, profiles: np.ndarray, proportions: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """A block's log-likelihood, and its slopes in the proportions and in the profiles."""
-    value, in_proportions, in_profiles = 0.0, np.zeros_like(proportions), np.empty_like(profiles)
-    width = max(64, _TILE_CELLS // len(counts))
-    for start in range(0, counts.shape[1], width):
-        tile = slice(start, start + width)
-        seen, fitted = counts[:, tile].astype(float), proportions @ profiles[:, tile]
-        value += np.einsum(
-            "ij,ij", seen, np.log(fitted)
-        )  # BLAS would sum in an order that its threads decide
-        seen /= fitted
-        in_proportions += seen @ profiles[:, tile].T
-        np.matmul(proportions.T, seen, out=in_profiles[:, tile])
+    """A block (column, sample)'s log-likelihood, and its slopes in the proportions and in the profiles."""
+    value, in_proportions, in_profiles = 0.0, np.zeros_like(proportions), np.empty(profiles.shape)
+    profiles = np.ascontiguousarray(profiles)
+    for tile in _tiles(counts, len(proportions)):
+        seen, fitted = counts[tile].astype(float), profiles[:, tile].T @ proportions.T
+        pull = seen / fitted
+        value += np.vdot(seen, np.log(fitted, out=fitted))
+        in_proportions += (profiles[:, tile] @ pull).T
+        in_profiles[:, tile] = (pull @ proportions).T
     return value, in_proportions, in_profiles
 
 
-def _information(counts: np.ndarray, proportions: np.ndarray, profiles: np.ndarray) -> np.ndarray:
-    rows = np.ascontiguousarray(profiles.T)
-    return np.array(
-        [
-            information(rows, seen / (rows @ shares) ** 2)
-            for seen, shares in zip(counts, proportions, strict=True)
-        ]
-    )
+def _information(counts: np.ndarray, profiles: np.ndarray, proportions: np.ndarray) -> np.ndarray:
+    """(sample, pair of cell types), as one product for all samples."""
+    first, second = np.triu_indices(len(profiles))
+    total = np.zeros((len(first), len(proportions)))
+    for tile in _tiles(counts, max(total.shape) // 4 + 1):
+        part = np.ascontiguousarray(profiles[:, tile])
+        total += (part[first] * part[second]) @ (counts[tile] / (part.T @ proportions.T) ** 2)
+    return total.T

@@ -1,4 +1,4 @@
-"""The one accelerated EM, for models that fit proportions and profiles together.
+"""The accelerated EM that fits a cohort's proportions and the profiles together.
 
 The parameters are held as square roots. There a share of zero is an ordinary optimum rather than a wall, and
 an EM step is the gradient times a known scale. That scale starts each limited-memory BFGS step, in the manner

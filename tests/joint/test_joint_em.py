@@ -73,8 +73,7 @@ def test_blocks_and_workers_do_not_change_a_seeds_answer(monkeypatch):
 
     whole = on(1)
     np.testing.assert_array_equal(on(3), whole)
-    monkeypatch.setattr(joint_counts, "BLOCK_CELLS", 1)
-    monkeypatch.setattr(joint_counts, "FEWEST_BLOCK_SAMPLES", 5)
+    monkeypatch.setattr(joint_counts, "BLOCK_CELLS", 700)
     in_blocks = on(1)
     np.testing.assert_allclose(in_blocks, whole, atol=1e-6)
     with Client(n_workers=2, processes=False, dashboard_address="127.0.0.1:0"):
