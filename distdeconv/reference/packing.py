@@ -54,10 +54,10 @@ class Packed(NamedTuple):
         return packed
 
     @property
-    def columns(self) -> tuple[np.ndarray, ...]:
+    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The steps between first sites, the lengths, the counts, and a byte per call."""
-        head, tail = self.words[: 3 * self.n_rows], self.words[3 * self.n_rows :]
-        return *head.reshape(3, self.n_rows), tail.view(np.uint8)[: self.n_calls]
+        steps, lengths, count = self.words[: 3 * self.n_rows].reshape(3, self.n_rows)
+        return steps, lengths, count, self.words[3 * self.n_rows :].view(np.uint8)[: self.n_calls]
 
     def unpack(
         self, starts: int | np.ndarray = 0, ends: int | np.ndarray = MAX_CPG_NUMBER + MAX_READ_CPGS

@@ -23,7 +23,7 @@ def select(search: Search, parts: Sequence[Part]) -> pd.DataFrame:
             f"{shown(reference.path)}: cell type '{has_reads.idxmin()}' has counts only, and "
             "--method celfeer compares reads. Add --summed."
         )
-    return unshared(search, search.best(parts, _score, 2 * len(has_reads), _quotas(search)))
+    return unshared(search, search.best(parts, _score, len(has_reads), _quotas(search)))
 
 
 def _quotas(search: Search) -> np.ndarray:
