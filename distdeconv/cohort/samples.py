@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ from distdeconv.errors import InputError, UsageError
 from distdeconv.formats.registry import Format, detect, is_sample_file, sample_name
 from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS, Form, Observed
 from distdeconv.options.reading import ReadOptions
-from distdeconv.paths import PathLike, locate, shown
+from distdeconv.paths import PathLike, locate
 from distdeconv.regions import match_regions, place_regions, ragged_range, region_text_columns, starts_regions
 from distdeconv.sheets import Sheet, read_sheet, starts_sheet
 from distdeconv.tables import read_table
@@ -68,22 +69,29 @@ def read_inputs(sources: SampleSource | Sequence[SampleSource], binned: bool | N
     listed: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
     if not listed:
         raise UsageError("give a sample sheet, a count table, or sample files.")
-    for source in listed:
-        if isinstance(source, pd.DataFrame):
-            inputs.parts.append(read_sheet(source))
-        elif _is_sample(path := locate(source), is_alone=len(listed) == 1):
-            inputs.parts.append(Sheet(shown(path), pd.DataFrame({"sample": [sample_name(path)]}), [path]))
-        else:
-            _add_table(inputs, path, binned)
+    for are_files, group in groupby(listed, lambda source: _is_sample(source, is_alone=len(listed) == 1)):
+        if are_files:
+            paths = [locate(source) for source in group]
+            inputs.parts.append(
+                Sheet("the sample files", pd.DataFrame({"sample": map(sample_name, paths)}), paths)
+            )
+            continue
+        for source in group:
+            if isinstance(source, pd.DataFrame):
+                inputs.parts.append(read_sheet(source))
+            else:
+                _add_table(inputs, locate(source), binned)
     name, times = Counter(inputs.columns["sample"]).most_common(1)[0]
     if times > 1:
         raise InputError(f"two samples are named '{name}'. List them in a sheet, under different names.")
     return inputs
 
 
-def _is_sample(path: UPath, is_alone: bool) -> bool:
+def _is_sample(source: SampleSource, is_alone: bool) -> bool:
     """One missing file among several is a failed sample; alone, it is more likely a mistyped sheet."""
-    return is_sample_file(path) if path.is_file() else not is_alone
+    if isinstance(source, pd.DataFrame):
+        return False
+    return is_sample_file(path) if (path := locate(source)).is_file() else not is_alone
 
 
 def _add_table(inputs: Inputs, path: UPath, binned: bool | None) -> None:

@@ -65,9 +65,7 @@ def fit_counts(counts: list[np.ndarray], reference: np.ndarray, options: ModelOp
     fits, heat = [Fit((start, profiles)) for start in starts], _FIRST_HEAT
     n_columns = counts[0].size
     edges = np.linspace(0, n_columns, 1 + math.ceil(n_samples * n_columns / BLOCK_CELLS)).astype(int)
-    blocks = (
-        np.array([each.ravel()[start:end] for each in counts]).T.copy() for start, end in pairwise(edges)
-    )
+    blocks = (np.column_stack([each.ravel()[start:end] for each in counts]) for start, end in pairwise(edges))
     with threadpool_limits(1), ExitStack() as stack:
         held = stack.enter_context(hold("joint-em", list(blocks))) if len(edges) > 2 else None
         cohort = _Cohort(reference, edges, held or next(blocks))
