@@ -31,6 +31,7 @@ _PART_BYTES = 2**25
 _FEWEST_PART_CPGS = 20_000  # each part also reads a margin, which must stay small beside it
 _PARTS_PER_CORE = 4  # whose reads are held at once
 _SORTED_CPGS = 2**18
+_SLICES = 16  # of a sorted chunk, so that the writer works within the CPU's cache
 
 ACCOUNT = Schema(
     "conversion",
@@ -129,7 +130,9 @@ class _Conversion:
         if n_parts < 2 or self.file_format.reader.extent(self.source) is None:
             batches = read_sample(self.source, self.file_format, Query(self.sites, self.options), self.tally)
             for chunk, reads in by_chunk(batches, 0, n_sites, _SORTED_CPGS):
-                yield reads.between(int(np.searchsorted(reads.first, chunk * _SORTED_CPGS)), reads.n_rows)
+                edges = np.linspace(chunk, chunk + 1, _SLICES + 1) * _SORTED_CPGS
+                rows = np.searchsorted(reads.first, edges.astype(np.int64))
+                yield from (reads.between(*span) for span in pairwise(rows))
             return
         spans = list(pairwise(np.linspace(0, n_sites, n_parts + 1).astype(int).tolist()))
         for batch in in_batches(spans, _PARTS_PER_CORE * n_cores()):
