@@ -15,7 +15,7 @@ from distdeconv.reference.schema import REFERENCE
 from distdeconv.stores import zarr_store
 
 _WORDS_PER_OBJECT_AND_CPG, _FEWEST_WORDS = 2, 2**14  # some 6 objects to a chunk at 30×
-_CODEC = BloscCodec(cname="lz4", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**16)
+_CODEC = BloscCodec(cname="lz4", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**18)
 _BLOSC_SIZES = struct.Struct("<4xI4xI")  # in a frame's header: its bytes before and after compression
 
 

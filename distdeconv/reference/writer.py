@@ -35,7 +35,7 @@ _LARGE_MEMBERS = ("reads", "meth", "depth", "position", "masked_cpg")
 _PER_CHUNK = ("chunk_rows", "chunk_symbols", "chunk_depth", "chunk_meth")
 
 # For the forecast, as measured at 30×. The cap is for BAM files, which hold far more than their calls.
-_TASK_BYTES_PER_CPG = 800
+_TASK_BYTES_PER_CPG = 500
 _STORED_PER_PAT_BYTE = 0.7
 _MOST_BYTES_PER_CPG, _HUMAN_CPGS = 20, 30_000_000
 
