@@ -32,6 +32,7 @@ class MarkerReads(NamedTuple):
         return len(self.marker)
 
     def take(self, rows: np.ndarray) -> "MarkerReads":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         return MarkerReads(*(column[rows] for column in self[:-1]), self.calls)  # type: ignore[call-arg]
 
     def distinct(self) -> "MarkerReads":

@@ -125,7 +125,7 @@ def _copy_calls(calls: np.ndarray, begin: np.ndarray, offsets: np.ndarray, out: 
     for row in range(len(begin)):
         shift = begin[row] - offsets[row]
         for at in range(offsets[row], offsets[row + 1]):
-            out[at] = calls[at + shift]
+            out[np.uint64(at)] = calls[np.uint64(at + shift)]
 
 
 @kernel
@@ -135,7 +135,7 @@ def _count_calls(
     for row in range(len(first)):
         shift = first[row] - start - offsets[row]
         for at in range(max(offsets[row], -shift), min(offsets[row + 1], len(out) - shift)):
-            out[at + shift, calls[at]] += count[row]
+            out[np.uint64(at + shift), calls[np.uint64(at)]] += count[row]
 
 
 @kernel
@@ -169,13 +169,13 @@ def first_at_least(ascending: np.ndarray, value: int, guess: int) -> int:
     """`searchsorted` that starts from the last answer, and so costs next to nothing on sorted reads."""
     low = high = guess
     step = 1
-    while low > 0 and ascending[low - 1] >= value:
+    while low > 0 and ascending[np.uint64(low - 1)] >= value:
         high, low, step = low - 1, max(low - step, 0), step * 2
-    while high < len(ascending) and ascending[high] < value:
+    while high < len(ascending) and ascending[np.uint64(high)] < value:
         low, high, step = high + 1, min(high + step, len(ascending)), step * 2
     while low < high:
         middle = (low + high) // 2
-        if ascending[middle] < value:
+        if ascending[np.uint64(middle)] < value:
             low = middle + 1
         else:
             high = middle

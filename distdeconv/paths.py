@@ -136,11 +136,17 @@ def names_in(folder: UPath, folders_only: bool = False) -> list[str]:
 @contextmanager
 def replacing(path: UPath) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all."""
+    with naming_errors(path), _draft(path) if is_local(path) else _upload(path) as stream:
+        yield stream
+
+
+@contextmanager
+def naming_errors(path: UPath) -> Iterator[None]:
+    """The error of a write, as to a full disk, names no file."""
     try:
-        with _draft(path) if is_local(path) else _upload(path) as stream:
-            yield stream
+        yield
     except OSError as error:
-        if error.errno and not error.filename:  # as from a full disk
+        if error.errno and not error.filename:
             error.filename = shown(path)
         raise
 

@@ -10,7 +10,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from distdeconv.cluster.connection import active_client, local_workers
+from distdeconv.cluster.connection import active_client
+from distdeconv.cluster.cores import n_cores
 from distdeconv.cluster.forecast import Needs, announce
 from distdeconv.cluster.progress import Progress
 from distdeconv.cluster.resume import checkpoints
@@ -100,7 +101,7 @@ def run_tasks(
 
             run_on_workers(client, name, function, calls, shared, finish, give_up)
         elif calls:
-            run_on_threads(name, function, calls, shared, finish, local_workers.get())
+            run_on_threads(name, function, calls, shared, finish, n_cores())
 
 
 def _run_or_recall(

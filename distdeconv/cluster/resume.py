@@ -12,7 +12,7 @@ from distdeconv import __version__
 from distdeconv.cluster.encoding import decode, encode
 from distdeconv.errors import DistdeconvError
 from distdeconv.locking import exclusive
-from distdeconv.paths import hidden_sibling, names_in, remove, replacing
+from distdeconv.paths import hidden_sibling, is_local, names_in, naming_errors, remove
 from distdeconv.remote import concurrently
 from distdeconv.stores import fingerprint
 
@@ -35,8 +35,11 @@ class Shelf:
         return found
 
     def put(self, key: str, value: Any) -> None:
-        with replacing(self.folder / key) as stream:
-            stream.write(encode(value))
+        """Written in place, which is quicker: a cut file fails its checksum, and its task runs again."""
+        with naming_errors(self.folder):
+            if is_local(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.fs.pipe_file(f"{self.folder.path}/{key}", encode(value))
 
     def keep_only(self, keys: Collection[str]) -> None:
         concurrently(remove, [self.folder / key for key in self.keys.difference(keys)])

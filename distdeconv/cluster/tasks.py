@@ -109,13 +109,13 @@ def run_parcels(job: tuple[Conditions, Parcel], *own: Parcel) -> Any:
     token = paths.storage_options.set(conditions.places.open()[1])
     try:
         _libraries(len(sys.modules)).limit(limits=1)
-        _reuse_freed_memory()
         return run(function, *(each.open() for each in own), *shared)
     finally:
         paths.storage_options.reset(token)
 
 
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
+    _reuse_freed_memory()
     token = inside_task.set(True)
     try:
         return _guarded(function, *arguments)
@@ -143,7 +143,7 @@ def _libraries(n_modules: int) -> ThreadpoolController:
 
 @cache
 def _reuse_freed_memory() -> None:
-    """Dask makes glibc return all freed memory at once; faulting it in again can double a task's cost."""
+    """glibc returns freed arrays to the system at once; faulting them in again can double a task's cost."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**25)
         mallopt(_M_TRIM_THRESHOLD, 2**27)

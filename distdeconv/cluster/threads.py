@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import dask.system
 import dask.threaded
 from dask.task_spec import Task
 
@@ -21,7 +20,7 @@ def run_on_threads(
     calls: Mapping[int, Sequence[Any]],
     shared: Sequence[Any],
     deliver: Callable[[int, Any], None],
-    workers: int | None,
+    workers: int,
 ) -> None:
     """No task is still running when this returns or raises."""
     context, results, busy = contextvars.copy_context(), {}, set()
@@ -41,7 +40,7 @@ def run_on_threads(
         deliver(at, results.pop(at))
 
     graph = {(name, slot): Task((name, slot), call_next) for slot in range(len(calls))}
-    with ThreadPoolExecutor(workers or dask.system.CPU_COUNT, name) as pool:
+    with ThreadPoolExecutor(workers, name) as pool:
         try:
             dask.threaded.get(graph, list(graph), pool=pool, callbacks=[(None, None, None, after_task, None)])
         except KeyboardInterrupt:

@@ -65,7 +65,7 @@ def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
     file = TextFile.open(path)
     layout = find_layout(file) or (find_layout(file, _FORMATS) if query.options.format else None)
     if layout is None or layout.format not in _FORMATS:
-        if file.records and len(file.records[0].split()) == 4:
+        if len(file.first_record.split()) == 4:
             raise InputError(
                 f"{shown(path)} has methylation levels without depths. Use the file with counts, such as "
                 "Bismark's .cov."

@@ -73,7 +73,7 @@ def _reading(path: UPath, query: Query, tally: Tally) -> Reading:
     file, layout = open_as(path, ("epiread",), "an epiread, with the positions of CpGs and a pattern")
     name, to_positions, to_mate = _COLUMNS[layout.name]
     pattern = (name + 2 if name else 0) + to_positions + 1
-    goes_on = not to_mate and len(file.records[0].rstrip("\r").split("\t")) > pattern + 1
+    goes_on = not to_mate and len(file.first_record.rstrip("\r").split("\t")) > pattern + 1
     settings = (name, to_positions, to_mate, int(goes_on))
     return Reading(
         file, layout, Parser(_parse_lines, settings, _PROBLEMS, 4, MAX_MATE_DISTANCE), query, tally
@@ -84,7 +84,7 @@ def _counts_cpgs(reading: Reading) -> bool:
     """Whether three columns hold dnmtools' CpG numbers. Unlike those, two positions never differ by one."""
     if reading.layout.name != "bare":
         return False
-    rows = [row for row in map(str.split, reading.file.records) if row[1:] and row[1][:18].isdecimal()]
+    rows = [row for row in map(str.split, reading.file.records()) if row[1:] and row[1][:18].isdecimal()]
     starts = {(row[0], int(row[1][:18])) for row in rows}
     return any((contig, start + 1) in starts for contig, start in starts)
 

@@ -42,10 +42,10 @@ LAYOUTS = (
 
 def find_layout(file: TextFile, formats: tuple[str, ...] | None = None) -> Layout | None:
     """The layout of the first record, among those of `formats`; or else among all, with more caution."""
-    if not file.records:
+    if not file.first_record:
         return None
     for layout in LAYOUTS:
-        if (layout.format in formats if formats else True) and _fits(layout, file.records[0]):
+        if (layout.format in formats if formats else True) and _fits(layout, file.first_record):
             return layout if formats or layout.name != "biscuit" or _holds_fractions(file) else None
     return None
 
@@ -58,7 +58,7 @@ def _fits(layout: Layout, record: str) -> bool:
 
 def _holds_fractions(file: TextFile) -> bool:
     """A one-sample table of methylated counts and depths has five columns too."""
-    rows = [row for row in map(str.split, file.records) if len(row) > 4 and (row[1] + row[2]).isdecimal()]
+    rows = [row for row in map(str.split, file.records()) if len(row) > 4 and (row[1] + row[2]).isdecimal()]
     return (
         not re.search(r"_(meth|depth)\b", file.header, re.IGNORECASE)
         and all(len(row[1] + row[2]) < 40 and int(row[2]) - int(row[1]) <= 2 for row in rows)

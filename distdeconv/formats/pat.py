@@ -97,7 +97,7 @@ def _open(path: UPath, query: Query) -> TextFile:
     if query.sites.numbers is None:
         raise needs_numbers(shown(path), query.sites)
     file = TextFile.open(path)
-    if not file.records:
+    if not file.first_record:
         raise file.unexpected("PAT: a contig, a CpG number, a pattern and a count")
     return file
 
@@ -145,17 +145,14 @@ def _parse(file: TextFile, texts: Iterable[np.ndarray], query: Query) -> Iterato
     symbols[list(b"Hh")] = METHYLATED if query.options.hydroxymethyl == "methylated" else UNMETHYLATED
     for text in texts:
         most_rows = len(text) // 8 + 1
-        first, count, run_rows, run_names = (np.empty(most_rows, np.int64) for _ in range(4))
-        offsets, calls = np.empty(most_rows + 1, np.int64), np.empty(len(text), np.uint8)
-        n_rows, n_runs, problem, line = _parse_lines(
-            text, symbols, first, offsets, calls, count, run_rows, run_names
-        )
+        first, count, offsets = (np.empty(most_rows + 1, np.int64) for _ in range(3))
+        calls, runs = np.empty(len(text), np.uint8), np.empty((most_rows, 3), np.int64)
+        n_rows, n_runs, problem, line = _parse_lines(text, symbols, first, offsets, calls, count, runs)
         if problem:
             raise file.error(text, line, _PROBLEMS[problem])
         reads = Fragments(first[:n_rows], offsets[: n_rows + 1], calls[: offsets[n_rows]], count[:n_rows])
-        lows = np.minimum.reduceat(reads.first, run_rows[:n_runs])
-        highs = np.maximum.reduceat(reads.end, run_rows[:n_runs])
-        names, which = contig_names(text, run_names[:n_runs])
+        lines, lows, highs = runs[:n_runs].T.copy()
+        names, which = contig_names(text, lines)
         low, high = np.full(len(names), MAX_CPG_NUMBER), np.zeros(len(names), np.int64)
         np.minimum.at(low, which, lows)
         np.maximum.at(high, which, highs)
@@ -170,11 +167,13 @@ def _parse_lines(
     offsets: np.ndarray,
     calls: np.ndarray,
     count: np.ndarray,
-    run_rows: np.ndarray,
-    run_names: np.ndarray,
+    runs: np.ndarray,
 ) -> tuple[int, int, int, int]:
-    """Returns the rows, the runs of rows on one contig, and any problem with the start of its line."""
-    at = n_rows = n_runs = n_calls = name = name_length = 0
+    """Returns the rows, the runs, and any problem with the start of its line.
+
+    A run of rows on one contig is its first line's start, its lowest CpG number, and one past its highest.
+    """
+    at = n_rows = n_runs = n_calls = name = name_length = low = high = 0
     offsets[0] = 0
     while at < len(text):
         line = at = skip_blanks(text, at)
@@ -183,23 +182,26 @@ def _parse_lines(
             continue
         if n_runs == 0 or not same_field(text, at, name, name_length):
             name, name_length = at, field_end(text, at) - at
-            run_rows[n_runs], run_names[n_runs] = n_rows, at
+            runs[n_runs, 0], low, high = at, MAX_CPG_NUMBER, 0
             n_runs += 1
         number, at = whole_number(text, skip_blanks(text, at + name_length))
         if not 1 <= number <= MAX_CPG_NUMBER:
             return n_rows, n_runs, 1, line
-        at, length = skip_blanks(text, at), 8
+        at, begin, length = skip_blanks(text, at), n_calls, 8
         while length == 8:
             length = translate(word_at(text, at), symbols, calls, n_calls)
             at, n_calls = at + length, n_calls + length
-        if byte_at(text, at) > SPACE or n_calls == offsets[n_rows]:
+        if byte_at(text, at) > SPACE or n_calls == begin:
             return n_rows, n_runs, 2, line
-        if n_calls - offsets[n_rows] > MAX_READ_CPGS:
+        if n_calls - begin > MAX_READ_CPGS:
             return n_rows, n_runs, 3, line
         copies, at = whole_number(text, skip_blanks(text, at))
         if not 0 <= copies <= MAX_READ_COUNT:
             return n_rows, n_runs, 4, line
-        first[n_rows], count[n_rows], offsets[n_rows + 1] = number, copies, n_calls
+        low, high = min(low, number), max(high, number + n_calls - begin)
+        row, run = np.uint64(n_rows), np.uint64(n_runs - 1)
+        first[row], count[row], offsets[np.uint64(n_rows + 1)] = number, copies, n_calls
+        runs[run, 1], runs[run, 2] = low, high
         n_rows += 1
         at = next_line(text, at)
     return n_rows, n_runs, 0, 0

@@ -17,7 +17,6 @@ from distdeconv.paths import replacing
 _BIN_SHIFT, _LEVELS = 12, 7  # `tabix -m12`, and enough levels for any CpG number
 _FIRST_LEAF = (8**_LEVELS - 1) // 7
 _STATISTICS_BIN = (8 ** (_LEVELS + 1) - 1) // 7 + 1
-_COMPRESSION = 1  # on PAT text, levels 2 and 3 take twice as long and give no smaller a file
 
 
 def write_pat(path: UPath, batches: Iterable[Fragments], contigs: Sequence[Contig]) -> int:
@@ -104,7 +103,7 @@ class _Writer:
         self.pending = bytes(data[full:])
 
     def _compress(self, text: bytes | memoryview) -> None:
-        for block in bgzf.deflate_blocks(text, _COMPRESSION):
+        for block in bgzf.deflate_blocks(text):
             self.stream.write(block)
             self.block_starts.append(self.block_starts[-1] + len(block))
 

@@ -92,7 +92,7 @@ def is_sample_file(path: UPath) -> bool:
         return True
     is_bed = _unzipped_name(path).lower().endswith(".bed")
     try:
-        return _by_content(path) is not None or (is_bed and not TextFile.open(path).records)
+        return _by_content(path) is not None or (is_bed and not TextFile.open(path).first_record)
     except InputError:
         return is_bed
 

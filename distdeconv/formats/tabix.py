@@ -1,7 +1,7 @@
 """The parts of a bgzipped text file that hold some sites, through a tabix index that fits the file."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, pairwise
 from typing import IO
 
@@ -83,24 +83,37 @@ def _narrowed(
     starts, ends = intervals.T.tolist()
     signposts = index.signposts[index.signposts[:, 0] == contig]
     signposts = signposts[np.argsort(signposts[:, 1])]
-    earliest = np.append(0, signposts[:, 2])[np.searchsorted(signposts[:, 1], starts, side="right")]
-    offsets = np.minimum.accumulate(earliest[::-1])[::-1].tolist()
+    earliest = np.append(0, signposts[:, 2])[np.searchsorted(signposts[:, 1], intervals.T, side="right")]
+    from_offsets, to_offsets = np.minimum.accumulate(earliest[:, ::-1], axis=1)[:, ::-1].tolist()
+
+    def wanted_until(coordinate: int) -> int:
+        at = bisect_left(ends, coordinate)
+        return int(to_offsets[at]) if at < len(ends) and starts[at] <= coordinate else 0
+
     for start, stop in index.ranges(intervals[:, 0], intervals[:, 1], contig).tolist():
-        cuts = chain([(start, 0)], _first_lines(stream, column, start, stop), [(stop, _BEYOND)])
+        cuts = chain([(start, 0)], _first_lines(stream, column, start, stop, wanted_until), [(stop, _BEYOND)])
         for (begin, lowest), (end, highest) in pairwise(cuts):
             at = bisect_left(ends, lowest)
-            if at < len(ends) and (starts[at] <= highest if by_start else offsets[at] < end):
+            if at < len(ends) and (starts[at] <= highest if by_start else from_offsets[at] < end):
                 yield begin, end
 
 
-def _first_lines(stream: IO[bytes], column: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """The virtual offset and coordinate of a line near the start of each block between two offsets."""
-    first = start // bgzf.MAX_BLOCK_BYTES
-    for block, text in bgzf.block_openings(stream, first, stop // bgzf.MAX_BLOCK_BYTES):
+def _first_lines(
+    stream: IO[bytes], column: int, start: int, stop: int, wanted_until: Callable[[int], int]
+) -> Iterator[tuple[int, int]]:
+    """The virtual offset and coordinate of a line near the start of each block between two offsets.
+
+    Blocks that are wanted in any case are passed over.
+    """
+    block = first = start // bgzf.MAX_BLOCK_BYTES
+    while block < stop // bgzf.MAX_BLOCK_BYTES and (opening := bgzf.block_opening(stream, block)):
+        text, following = opening
         rest, _, line = text.partition(b"\n")
         fields = line.partition(b"\n")[0].split(None, column + 1)
         if block > first and len(fields) > column + 1 and (number := fields[column].split(b",")[0]).isdigit():
             yield block * bgzf.MAX_BLOCK_BYTES + len(rest) + 1, int(number)
+            following = max(following, wanted_until(int(number)) // bgzf.MAX_BLOCK_BYTES)
+        block = following
 
 
 def _joined(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:

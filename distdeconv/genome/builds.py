@@ -22,6 +22,7 @@ _AUTOSOME_ENDS = {
     "hg38": "2375 4568 6241 7745 9270 10820 12440 13800 15036 16425 17760 19090 19940 20836 21705 22873 "
     "24128 24900 25968 26752 27240 27850",
 }
+_ENDS = {build: [0, *(1000 * int(end) for end in ends.split())] for build, ends in _AUTOSOME_ENDS.items()}
 _END_TOLERANCE = 60_000
 # CpGs on the chromosomes. Releases differ in their mitochondrion, and hg38's in what they mask.
 _TOTALS = {"hg19": range(28_217_000, 28_218_000), "hg38": range(29_100_000, 29_410_000)}
@@ -33,8 +34,7 @@ def build_name(contigs: Iterable[Contig]) -> str | None:
     if "1" in by_key and by_key["1"].length:
         return _BUILD_BY_CHR1_LENGTH.get(by_key["1"].length)
     fitting = []
-    for build, text in _AUTOSOME_ENDS.items():
-        ends = [0, *(1000 * int(each) for each in text.split())]
+    for build, ends in _ENDS.items():
         autosomes = ((by_key.get(str(at)), ends[at - 1], ends[at]) for at in range(1, len(ends)))
         if all(
             low - _END_TOLERANCE <= own.first_number and own.end_number <= high + _END_TOLERANCE

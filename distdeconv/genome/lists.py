@@ -13,7 +13,7 @@ from distdeconv.paths import shown
 
 
 def read_cpg_list(file: TextFile) -> CpGIndex:
-    if not file.records:
+    if not file.first_record:
         raise file.unexpected("a FASTA header, which starts with '>', or a list of CpGs")
     parts: dict[str, list[np.ndarray]] = {}
     is_bed = True

@@ -30,7 +30,7 @@ def apply_mask(sites: CpGIndex, path: PathLike | None) -> CpGIndex:
         re.search(r"^(##fileformat=VCF|#CHROM\s+POS\s)", titles, re.MULTILINE)
         or re.search(r"\.vcf(\.b?gz)?$", file_name(file.path), re.IGNORECASE)
     )
-    if not file.records and {line[0] for line in titles.split("\n") if line.strip()} != {"#"}:
+    if not file.first_record and {line[0] for line in titles.split("\n") if line.strip()} != {"#"}:
         raise file.unexpected("a BED or VCF record")
     check_lengths(source, _comparable_lengths(titles, sites), sites)
     edges = np.zeros(len(sites) + 1, np.int32)

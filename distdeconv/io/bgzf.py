@@ -68,19 +68,17 @@ def _blocks(stream: IO[bytes], source: str, start: int, stop: int | None) -> Ite
         offset, skip = offset + block_size, 0
 
 
-def block_openings(stream: IO[bytes], offset: int, stop: int) -> Iterator[tuple[int, bytes]]:
-    """The place and first few hundred bytes of each block from `offset` to `stop`, up to any damage."""
-    while offset < stop:
-        stream.seek(offset)
-        head = stream.read(_OPENING_BYTES)
-        if len(head) < HEADER_BYTES or not is_bgzf(head):
-            return
-        try:
-            text = zlib.decompressobj(-15).decompress(head[HEADER_BYTES:], _OPENING_BYTES)
-        except zlib.error:
-            return
-        yield offset, text
-        offset += struct.unpack_from("<H", head, 16)[0] + 1
+def block_opening(stream: IO[bytes], offset: int) -> tuple[bytes, int] | None:
+    """The first few hundred bytes of the block at `offset`, and the next one's place; None if damaged."""
+    stream.seek(offset)
+    head = stream.read(_OPENING_BYTES)
+    if len(head) < HEADER_BYTES or not is_bgzf(head):
+        return None
+    try:
+        text = zlib.decompressobj(-15).decompress(head[HEADER_BYTES:], _OPENING_BYTES)
+    except zlib.error:
+        return None
+    return text, offset + struct.unpack_from("<H", head, 16)[0] + 1
 
 
 def ends_at(stream: IO[bytes], source: str, virtual_offset: int) -> bool:
@@ -101,8 +99,8 @@ def _inflate(block: bytes, source: str, offset: int) -> bytes:
         raise InputError(f"{source} is damaged or truncated at byte {offset:,}. Copy it again.") from None
 
 
-def deflate_blocks(data: bytes, level: int = 3) -> Iterator[bytes]:
-    """BGZF blocks of `BLOCK_TEXT_BYTES` of `data` each, without the end marker."""
+def deflate_blocks(data: bytes | memoryview, level: int = 1) -> Iterator[bytes]:
+    """Blocks of `BLOCK_TEXT_BYTES` each, without the end marker. On PAT, levels 2 and 3 are only slower."""
     view = memoryview(data)
     for at in range(0, len(view), BLOCK_TEXT_BYTES):
         text = view[at : at + BLOCK_TEXT_BYTES]

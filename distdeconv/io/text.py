@@ -32,7 +32,7 @@ _TRANSLATIONS = {
 class TextFile:
     path: UPath
     titles: list[bytes]  # comments, titles and the header: all lines above the first record
-    records: list[str]  # the first few, separated by blanks; none if nothing looks like one
+    opening: list[bytes]  # some lines from the first record on; none if nothing looks like one
     translation: bytes | None
 
     @classmethod
@@ -47,14 +47,21 @@ class TextFile:
                 if not _COMMENT.match(line):
                     if (found := _RECORD.match(line)) and _is_no_title(line):
                         table = _TRANSLATIONS.get(found[2]) or _TRANSLATIONS.get(line[:1])
-                        rest = (each.translate(table) for each in lines[at : at + 200])
-                        records = [each.decode(errors="replace") for each in rest if not _COMMENT.match(each)]
                         _check_titles(path, titles, line)
-                        return cls(path, titles, records, table)
+                        return cls(path, titles, lines[at : at + 200], table)
                     if (n_titles := n_titles + 1) > _MOST_TITLE_LINES:
                         return cls(path, titles, [], None)
                 titles.append(line)
         return cls(path, titles, [], None)
+
+    def records(self) -> Iterator[str]:
+        """The first few, separated by blanks."""
+        lines = (line.translate(self.translation) for line in self.opening)
+        return (line.decode(errors="replace") for line in lines if not _COMMENT.match(line))
+
+    @cached_property
+    def first_record(self) -> str:
+        return next(self.records(), "")
 
     @property
     def header(self) -> str:
@@ -63,11 +70,11 @@ class TextFile:
 
     def unexpected(self, expected: str) -> InputError:
         """`expected` ends the sentence "expected ..."."""
-        lines = [*self.titles, *(record.encode() for record in self.records[:1])]
+        lines = [*self.titles, self.first_record.encode()]
         content = [at for at, line in enumerate(lines) if not _COMMENT.match(line)]
         if not content:
             return InputError(f"{shown(self.path)} is empty: it holds no records.")
-        at = content[-1] if self.records else content[0]
+        at = content[-1] if self.first_record else content[0]
         return line_error(self.path, at + 1, lines[at], f"expected {expected}")
 
     @cached_property

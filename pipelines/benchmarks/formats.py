@@ -71,7 +71,7 @@ def write_files(folder: Path, texts: dict[str, str], reads: Fragments, genome: C
     for name, text in texts.items():
         with (folder / name).open("wb") as stream:
             for contig in genome.contigs:
-                stream.writelines(bgzf.deflate_blocks(text.replace("\0", contig.name).encode()))
+                stream.writelines(bgzf.deflate_blocks(text.replace("\0", contig.name).encode(), 3))
             stream.write(bgzf.EOF_BLOCK)
     for name in {"a.pat.gz", *texts} & set(TABIX_COLUMNS):  # as users' files are, by htslib
         shift = 12 if name == "a.pat.gz" else -1
