@@ -6,8 +6,7 @@ import numpy as np
 
 from distdeconv.accelerate import inline, kernel
 from distdeconv.fragments import METHYLATED, UNOBSERVED, Fragments, first_at_least
-
-BIN_MIN_CALLS = 3
+from distdeconv.read_kinds import BIN_MEANS, BINS, kind_of
 
 
 class MarkerReads(NamedTuple):
@@ -54,18 +53,18 @@ class MarkerReads(NamedTuple):
 
     def bin_counts(self, n_markers: int) -> np.ndarray:
         """(marker, 5): reads of 3 or more calls by their rounded mean methylation; ties go up."""
-        nearest = (8 * self.n_meth + self.n_observed) // (2 * self.n_observed)
-        return self._tabulate(nearest, 5, n_markers, self.count * (self.n_observed >= BIN_MIN_CALLS))
+        kinds = kind_of(*BINS, self.n_meth, self.n_observed)
+        return self._tabulate(kinds, BINS.size, n_markers)[:, : len(BIN_MEANS)].copy()
 
     def uxm_counts(self, n_markers: int) -> np.ndarray:
         """(marker, min_calls, 3): U, X and M reads with at least 1, 2, 3, 4 and 5 calls."""
         kind = (4 * self.n_meth > self.n_observed).astype(np.int64) + (4 * self.n_meth >= 3 * self.n_observed)
         calls = np.minimum(self.n_observed, 5) - 1
-        exactly = self._tabulate(3 * calls + kind, 15, n_markers, self.count).reshape(n_markers, 5, 3)
+        exactly = self._tabulate(3 * calls + kind, 15, n_markers).reshape(n_markers, 5, 3)
         return exactly[:, ::-1].cumsum(axis=1)[:, ::-1]
 
-    def _tabulate(self, category: np.ndarray, width: int, n_markers: int, weights: np.ndarray) -> np.ndarray:
-        cells = np.bincount(self.marker * width + category, weights, n_markers * width)
+    def _tabulate(self, category: np.ndarray, width: int, n_markers: int) -> np.ndarray:
+        cells = np.bincount(self.marker * width + category, self.count, n_markers * width)
         return cells.astype(float, copy=False).reshape(n_markers, width)
 
 

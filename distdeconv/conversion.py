@@ -101,8 +101,8 @@ class _Conversion:
         for reads in self._in_order():
             if not reads.n_rows:
                 continue
-            unmeth, meth = (
-                reads.site_counts(int(reads.first.min()), int(reads.end.max())).sum(axis=0).tolist()
+            unmeth, meth, _ = (
+                np.bincount(reads.calls, np.repeat(reads.count, reads.lengths), 3).astype(int).tolist()
             )
             self.n_meth, self.n_unmeth = self.n_meth + meth, self.n_unmeth + unmeth
             yield reads.shifted(self.sites.numbers.start - 1)

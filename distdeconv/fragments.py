@@ -104,12 +104,6 @@ class Fragments(NamedTuple):
             first[:kept].copy(), lengths[:kept], calls[:n_calls].copy(), self.count[rows[:kept]]
         )
 
-    def site_counts(self, start: int, stop: int) -> np.ndarray:
-        """Calls per site from `start` to `stop`, as int64 columns (unmethylated, methylated)."""
-        counts = np.zeros((stop - start, 3), np.int64)
-        _count_calls(self.first, self.offsets, self.calls, self.count, start, counts)
-        return counts[:, :UNOBSERVED]
-
 
 def gather(
     first: np.ndarray, calls: np.ndarray, begin: np.ndarray, lengths: np.ndarray, count: np.ndarray
@@ -126,16 +120,6 @@ def _copy_calls(calls: np.ndarray, begin: np.ndarray, offsets: np.ndarray, out: 
         shift = begin[row] - offsets[row]
         for at in range(offsets[row], offsets[row + 1]):
             out[np.uint64(at)] = calls[np.uint64(at + shift)]
-
-
-@kernel
-def _count_calls(
-    first: np.ndarray, offsets: np.ndarray, calls: np.ndarray, count: np.ndarray, start: int, out: np.ndarray
-) -> None:
-    for row in range(len(first)):
-        shift = first[row] - start - offsets[row]
-        for at in range(max(offsets[row], -shift), min(offsets[row + 1], len(out) - shift)):
-            out[np.uint64(at + shift), calls[np.uint64(at)]] += count[row]
 
 
 @kernel

@@ -26,6 +26,19 @@ def to_rows(fragments):
     ]
 
 
+def counts_at(fragments, start, stop):
+    """(site, 2): unmethylated and methylated calls."""
+    rows = np.repeat(np.arange(fragments.n_rows), fragments.lengths)
+    sites = fragments.first[rows] + np.arange(len(rows)) - fragments.offsets[rows] - start
+    inside = (sites >= 0) & (sites < stop - start)
+    cells = 3 * sites[inside] + fragments.calls[inside]
+    return (
+        np.bincount(cells, fragments.count[rows[inside]], 3 * (stop - start))
+        .astype(int)
+        .reshape(-1, 3)[:, :2]
+    )
+
+
 def random_rows(rng, n_rows, n_sites, longest=12):
     lengths = rng.integers(1, longest + 1, n_rows)
     return sorted(

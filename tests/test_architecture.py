@@ -10,7 +10,7 @@ import distdeconv
 # Lowest first. A name may import those on earlier lines only; the longest name that fits a module is its own.
 LAYERS = """
 __init__ accelerate arrays errors limits redaction
-fragments options remote
+fragments options read_kinds remote
 clipping paths
 io locking
 stores

@@ -1,28 +1,13 @@
 """A reference's calls and reads, summed over many regions of about one chunk."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from distdeconv.accelerate import kernel
-from distdeconv.clipping import BIN_MIN_CALLS
 from distdeconv.fragments import METHYLATED, UNOBSERVED
+from distdeconv.read_kinds import BIN_MEANS, BINS, Kinds, kind_of
 from distdeconv.reference.store import Reference
-
-
-class Kinds(NamedTuple):
-    """A read with `n` calls is of kind `lowest[n]` plus its methylated share of `steps[n]`, rounded half up.
-
-    The last entries also serve all longer reads.
-    """
-
-    lowest: np.ndarray
-    steps: np.ndarray
-
-
-BIN_MEANS = np.linspace(0, 1, 5)
-_BINS = Kinds(np.array([5] * BIN_MIN_CALLS + [0]), np.array([0] * BIN_MIN_CALLS + [4]))  # 5: too short
 
 
 def split_by_chunk(reference: Reference, regions: np.ndarray, most: int) -> list[np.ndarray]:
@@ -49,7 +34,7 @@ def region_bins(reference: Reference, starts: np.ndarray, ends: np.ndarray) -> I
     types, has_reads = reference.type_of_sample, reference.samples["has_reads"].to_numpy(bool)
     for cell_type in range(len(reference.cell_types)):
         samples = np.flatnonzero((types == cell_type) & has_reads)
-        yield region_reads(reference, samples, starts, ends, _BINS)[0][:, : len(BIN_MEANS)]
+        yield region_reads(reference, samples, starts, ends, BINS)[0][:, : len(BIN_MEANS)]
 
 
 def region_reads(
@@ -57,7 +42,7 @@ def region_reads(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """These samples' reads by (region, kind), then methylated and all calls by region. `starts` ascend."""
     regions = np.array([starts, ends, np.maximum.accumulate(ends)], np.int64)
-    table = np.zeros((len(starts), (kinds.lowest + kinds.steps).max() + 3))
+    table = np.zeros((len(starts), kinds.size + 2))
     for sample in samples.tolist():
         for reads in reference.reads_by_chunk(sample, starts, ends):
             _tally(*reads, regions, *kinds, table)
@@ -102,8 +87,6 @@ def _tally(
                 n_meth += calls[np.uint64(at)] == METHYLATED
                 n_calls += calls[np.uint64(at)] != UNOBSERVED
             if n_calls:
-                n = np.uint64(min(n_calls, len(steps) - 1))
-                step = np.uint32(2 * n_meth * steps[n] + n_calls) // np.uint32(2 * n_calls)
-                out[region, np.uint64(lowest[n] + step)] += count[row]
+                out[region, np.uint64(kind_of(lowest, steps, n_meth, n_calls))] += count[row]
                 out[region, -2] += count[row] * n_meth
                 out[region, -1] += count[row] * n_calls

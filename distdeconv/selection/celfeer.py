@@ -9,7 +9,8 @@ import pandas as pd
 from distdeconv.errors import InputError
 from distdeconv.options.markers import MarkerRules
 from distdeconv.paths import shown
-from distdeconv.reference.tallies import BIN_MEANS, region_bins, region_counts
+from distdeconv.read_kinds import BIN_MEANS
+from distdeconv.reference.tallies import region_bins, region_counts
 from distdeconv.selection.candidates import Part
 from distdeconv.selection.pooled import pooled_hits, unshared
 from distdeconv.selection.search import Search, quantile, rounded

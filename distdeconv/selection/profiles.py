@@ -8,7 +8,8 @@ from scipy.special import comb
 
 from distdeconv.accelerate import kernel
 from distdeconv.cluster.jobs import map_tasks
-from distdeconv.reference.tallies import Kinds, region_reads, split_by_chunk
+from distdeconv.read_kinds import Kinds
+from distdeconv.reference.tallies import region_reads, split_by_chunk
 from distdeconv.selection.coverage import MOST_CALLS, fragment_counts
 from distdeconv.selection.search import Search
 

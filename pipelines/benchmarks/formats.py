@@ -21,6 +21,7 @@ from distdeconv.fragments import Fragments
 from distdeconv.genome.index import Contig, CpGIndex
 from distdeconv.io import bgzf
 from distdeconv.io.streams import inflated
+from distdeconv.reference.packing import Packed
 from distdeconv.simulation.world import World
 
 CPGS = 100_000  # of the one simulated contig; larger genomes repeat it
@@ -46,6 +47,10 @@ def read_lines(reads: Fragments, positions: np.ndarray) -> Iterator[tuple[str, s
         yield "a.epibed.gz", f"{own[0] - 3}\t{own[-1] + 24}\t{read}\tF3{runs}F3\t.\tF3x{span}F3"
         if "-" not in pattern:
             yield "a.mhap.gz", f"{own[0] + 1}\t{own[-1] + 1}\t{pattern.translate({84: '0', 67: '1'})}\t1\t+"
+
+
+def counts_of(reads: Fragments) -> np.ndarray:
+    return Packed.of(reads.sorted()).site_counts(0, CPGS)[0].T
 
 
 def count_lines(counts: np.ndarray, positions: np.ndarray) -> Iterator[tuple[str, str]]:
@@ -77,7 +82,7 @@ def write_files(folder: Path, texts: dict[str, str], reads: Fragments, genome: C
         shift = 12 if name == "a.pat.gz" else -1
         start, end = TABIX_COLUMNS[name]
         pysam.tabix_index(str(folder / name), True, 0, start, end, min_shift=shift, zerobased=shift < 0)
-    counts = reads.site_counts(0, CPGS).clip(0, 127)
+    counts = counts_of(reads).clip(0, 127)
     beta = np.column_stack([counts[:, 1], counts.sum(axis=1)]).astype(np.uint8)
     (folder / "a.beta").write_bytes(beta.tobytes() * len(genome.contigs))
     return [folder / name for name in ("a.pat.gz", *texts, "a.beta")]
@@ -137,7 +142,7 @@ def main() -> None:
     world = World(cpgs=CPGS, chromosomes=1, seed=1)
     reads, positions = world.reads(world.panel(), world.plasma(0), 0, 10), world.sites.positions
     lines: dict[str, list[str]] = {}
-    for name, line in (*read_lines(reads, positions), *count_lines(reads.site_counts(0, CPGS), positions)):
+    for name, line in (*read_lines(reads, positions), *count_lines(counts_of(reads), positions)):
         lines.setdefault(name, []).append(f"\0\t{line}\n")
     texts = {name: "".join(each) for name, each in lines.items()}
     with tempfile.TemporaryDirectory() as scratch:

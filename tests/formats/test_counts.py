@@ -7,16 +7,16 @@ from distdeconv.errors import InputError
 from distdeconv.formats import tabix
 from distdeconv.genome.load import load_genome
 from tests.genomes import made_up_genome, markers_of, rows_on
-from tests.reads import to_fragments
+from tests.reads import counts_at, to_fragments
 from tests.text_files import COUNT_LAYOUTS, bgzip, read_file, write_counts, write_lines
 
 GENOME = made_up_genome()
 ROWS = rows_on(GENOME, 900)
-EXPECTED = to_fragments(ROWS).site_counts(0, len(GENOME))
+EXPECTED = counts_at(to_fragments(ROWS), 0, len(GENOME))
 
 
 def counts(path, sites=GENOME, **options):
-    return read_file(path, sites, **options)[0].site_counts(0, len(sites))
+    return counts_at(read_file(path, sites, **options)[0], 0, len(sites))
 
 
 @pytest.mark.parametrize("layout", COUNT_LAYOUTS)
@@ -41,7 +41,7 @@ def test_cytosines_outside_cpgs_are_dropped_and_counted(tmp_path):
     others = [at for at in range(1, 9000, 2) if at not in on_cpgs]
     path.write_text("".join(f"chr1\t{at}\t{at}\t0\t0\t7\n" for at in others) + path.read_text())
     reads, tally = read_file(path, GENOME)
-    assert np.array_equal(reads.site_counts(0, len(GENOME)), EXPECTED)
+    assert np.array_equal(counts_at(reads, 0, len(GENOME)), EXPECTED)
     assert (tally.dropped, tally.seen) == ({"no_cpg": 7 * len(others)}, 7 * len(others) + EXPECTED.sum())
 
 
@@ -96,7 +96,7 @@ def test_an_index_saves_reading(tmp_path, monkeypatch):
     rows = rows_on(genome, 4000)
     path = bgzip(write_counts(tmp_path / "a.bed", rows, genome, "modkit"), 1, 2)
     sites, chosen = markers_of(genome, [4000, 9000], 30)
-    expected = to_fragments(rows).site_counts(0, len(genome))
+    expected = counts_at(to_fragments(rows), 0, len(genome))
     assert np.array_equal(counts(path, sites), expected[chosen])
     assert read_file(path, sites)[1].seen < expected.sum() / 3
 

@@ -7,6 +7,7 @@ from distdeconv.errors import InputError, UsageError
 from distdeconv.formats.registry import detect, is_sample_file, sample_name
 from distdeconv.options.reading import ReadOptions
 from tests.genomes import made_up_genome
+from tests.reads import counts_at
 from tests.text_files import read_file
 
 REAL = {
@@ -81,7 +82,7 @@ def test_the_format_option_settles_what_content_cannot(tmp_path):
     path.write_text(f"chr1\t{genome.positions[0]}\t{genome.positions[0] + 1}\t1\t3\n")
     with pytest.raises(InputError, match="--format"):
         read_file(path, genome)
-    assert read_file(path, genome, format="biscuit-bed")[0].site_counts(0, 1).tolist() == [[0, 3]]
+    assert counts_at(read_file(path, genome, format="biscuit-bed")[0], 0, 1).tolist() == [[0, 3]]
     with pytest.raises(UsageError, match="Choose from: pat"):
         read_file(path, genome, format="vcf")
 

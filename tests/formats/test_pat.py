@@ -14,6 +14,7 @@ from distdeconv.genome.index import CpGIndex
 from distdeconv.io import bgzf
 from distdeconv.limits import MAX_READ_CPGS
 from tests.genomes import cut_to, made_up_genome, markers_of, rows_on
+from tests.reads import counts_at
 from tests.text_files import bgzip, molecules, read_file, write_lines
 
 GENOME = made_up_genome(2, (200_000, 100_000))
@@ -81,10 +82,10 @@ def test_parts_add_up(tmp_path, packing):
     for start, stop in pairwise(edges):
         low = max(start - MAX_READ_CPGS, 0)
         reads, tally = read_file(path, GENOME.between(low, stop + MAX_READ_CPGS), (start - low, stop - low))
-        counts.append(reads.site_counts(start - low, stop - low))
+        counts.append(counts_at(reads, start - low, stop - low))
         total += tally
     reads, tally = read_file(path, GENOME)
-    assert np.array_equal(np.concatenate(counts), reads.site_counts(0, len(GENOME)))
+    assert np.array_equal(np.concatenate(counts), counts_at(reads, 0, len(GENOME)))
     assert (total.seen, +total.dropped, total.contigs) == (tally.seen, {}, tally.contigs)
 
 

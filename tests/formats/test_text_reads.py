@@ -16,7 +16,7 @@ from distdeconv.formats import tabix
 from distdeconv.genome.load import load_genome
 from distdeconv.io import streams, text
 from tests.genomes import cut_to, made_up_genome, markers_of, rows_on
-from tests.reads import to_rows
+from tests.reads import counts_at, to_rows
 from tests.text_files import bgzip, molecules, read_file, write_epibed, write_epiread, write_lines, write_mhap
 
 GENOME = made_up_genome()
@@ -188,7 +188,7 @@ def test_real_epibed_from_both_strands_falls_on_cpgs(data, tmp_path, name):
             expected.update(base for _, base in calls)
             positions.update(at for at, _ in calls)
     sites = load_genome(write_lines(tmp_path / "cpg.bed", [["chr1", at, at + 2] for at in positions]))
-    found = read_file(path, sites)[0].site_counts(0, len(sites)).sum(axis=0)
+    found = counts_at(read_file(path, sites)[0], 0, len(sites)).sum(axis=0)
     assert found.tolist() == [expected["U"], expected["M"]]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import distdeconv
 from distdeconv.genome.load import load_genome
-from tests.reads import to_fragments, to_rows, write_pat
+from tests.reads import counts_at, to_fragments, to_rows, write_pat
 from tests.text_files import read_file, write_counts, write_epibed, write_epiread, write_mhap
 
 READ_WRITERS = {
@@ -30,7 +30,7 @@ def files(study, tmp_path_factory):
     paths |= {
         name: write(folder / name, rows, genome) for name, write in (READ_WRITERS | COUNT_WRITERS).items()
     }
-    counts = to_fragments(rows).site_counts(0, len(genome))
+    counts = counts_at(to_fragments(rows), 0, len(genome))
     paths["beta"] = folder / "beta.lbeta"
     paths["beta"].write_bytes(np.column_stack([counts[:, 1], counts.sum(axis=1)]).astype("<u2").tobytes())
     return paths

@@ -16,7 +16,7 @@ from distdeconv.genome.mask import apply_mask
 from distdeconv.paths import locate
 from distdeconv.regions import number_ranges, read_regions
 from tests.genomes import made_up_genome, markers_of, rows_on
-from tests.reads import to_fragments, write_pat
+from tests.reads import counts_at, to_fragments, write_pat
 from tests.text_files import read_file, write_counts, write_epibed, write_lines
 
 GENOME = made_up_genome()
@@ -117,12 +117,12 @@ def test_a_mask_that_cannot_apply_is_refused(tmp_path):
 def test_masked_calls_are_unobserved_in_every_format(tmp_path, write):
     rows = [row for row in rows_on(GENOME, 300) if row[0] < 400]
     sites, chosen = markers_of(GENOME, range(0, 390, 20))
-    expected = to_fragments(rows).site_counts(0, len(GENOME))[chosen]
+    expected = counts_at(to_fragments(rows), 0, len(GENOME))[chosen]
     expected[::4] = 0
     reads, _ = read_file(
         write(tmp_path / "a", rows, GENOME), replace(sites, masked=np.arange(0, len(sites), 4))
     )
-    assert np.array_equal(reads.site_counts(0, len(sites)), expected)
+    assert np.array_equal(counts_at(reads, 0, len(sites)), expected)
 
 
 def test_builds_are_named_from_cpg_numbers_alone(data):

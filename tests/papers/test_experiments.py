@@ -9,6 +9,7 @@ from pipelines.papers.celfeer_mixtures import flip
 from pipelines.papers.driver import match_unknowns
 from pipelines.papers.ish_mixtures import cut
 from pipelines.papers.references import Reads
+from tests.reads import counts_at
 
 SMALL = "--cell-types 5 --cpgs 500 --replicates 2"
 GENERATED = "--cell-types 4 --sites 300 --replicates 2"
@@ -115,8 +116,8 @@ def test_cutting_and_flipping_reads():
     )
     pieces = cut(reads, 2)
     assert (pieces.first.tolist(), pieces.count.tolist()) == ([3, 5, 7, 9], [2, 2, 2, 1])
-    np.testing.assert_array_equal(pieces.site_counts(0, 10), reads.site_counts(0, 10))
-    np.testing.assert_array_equal(flip(reads, 1, 0).site_counts(0, 10), reads.site_counts(0, 10)[:, ::-1])
+    np.testing.assert_array_equal(counts_at(pieces, 0, 10), counts_at(reads, 0, 10))
+    np.testing.assert_array_equal(counts_at(flip(reads, 1, 0), 0, 10), counts_at(reads, 0, 10)[:, ::-1])
 
 
 def test_unknown_types_are_matched_in_any_order():

@@ -9,6 +9,7 @@ from distdeconv.fragments import METHYLATED, UNOBSERVED, Fragments
 from distdeconv.simulation.molecules import Assay
 from distdeconv.simulation.tiles import Kind
 from distdeconv.simulation.world import World
+from tests.reads import counts_at
 
 CPGS = 60_000
 
@@ -29,7 +30,7 @@ def site_ranges(markers):
 
 
 def mean_methylation(reads, starts, ends):
-    sums = np.vstack([[0, 0], reads.site_counts(0, CPGS).cumsum(axis=0)])
+    sums = np.vstack([[0, 0], counts_at(reads, 0, CPGS).cumsum(axis=0)])
     counts = sums[ends] - sums[starts]
     return counts[:, METHYLATED] / counts.sum(axis=1)
 
@@ -61,7 +62,7 @@ def test_the_smallest_and_most_crowded_genomes_are_sound(seed, chromosomes, cell
 
 
 def test_depth_is_as_asked_and_uneven(world):
-    depth = whole_genome(world, 0, 0, 20, Assay(missing=0)).site_counts(0, CPGS).sum(axis=1)
+    depth = counts_at(whole_genome(world, 0, 0, 20, Assay(missing=0)), 0, CPGS).sum(axis=1)
     assert depth.mean() == pytest.approx(20, rel=0.03)
     assert depth.var() > 2 * depth.mean()
 

@@ -9,7 +9,7 @@ import distdeconv
 from distdeconv.reference.store import Reference
 from distdeconv.validation import drawing
 from distdeconv.validation.drawing import Pool, thin
-from tests.reads import random_rows, to_fragments, to_rows, write_pat
+from tests.reads import counts_at, random_rows, to_fragments, to_rows, write_pat
 
 
 def thinned_counts(counts, chance, seed=0):
@@ -62,7 +62,7 @@ def test_each_read_that_touches_a_marker_is_in_one_tile(tmp_path, monkeypatch, r
     stored = reference.reads(0, 0, reference.n_cpgs)
     touching = [row for row in to_rows(stored) if set(range(row[0], row[0] + len(row[1]))) & set(wanted)]
     assert Counter(to_rows(pool.draw(np.ones((1, 1)), 0)[0])) == Counter(touching)
-    assert pool.depths == pytest.approx([stored.site_counts(0, reference.n_cpgs)[wanted].sum(axis=1).mean()])
+    assert pool.depths == pytest.approx([counts_at(stored, 0, reference.n_cpgs)[wanted].sum(axis=1).mean()])
 
 
 def test_a_draw_does_not_depend_on_the_chunk_size(tmp_path, rows):
