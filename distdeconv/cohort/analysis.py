@@ -1,13 +1,14 @@
 """One sample's task: read it once, then fit each of its models."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distdeconv.arrays import share
 from distdeconv.atlases.layout import Panel
 from distdeconv.clipping import clip
+from distdeconv.cohort.controls import Background
+from distdeconv.cohort.posteriors import PosteriorWriter
 from distdeconv.cohort.samples import Sample
 from distdeconv.errors import InputError
 from distdeconv.formats.query import Query, Tally
@@ -17,10 +18,6 @@ from distdeconv.models.base import CohortModel, Estimate, Model
 from distdeconv.models.observed import Observed
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import shown, unreadable
-
-if TYPE_CHECKING:
-    from distdeconv.cohort.controls import Background
-    from distdeconv.cohort.posteriors import PosteriorWriter
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,8 @@ class Analysis:
     options: ReadOptions
     models: dict[str, Model]
     joint: frozenset[str]
-    background: "Background | None"
-    posteriors: "PosteriorWriter | None"
+    background: Background | None
+    posteriors: PosteriorWriter | None
 
 
 @dataclass

@@ -12,7 +12,7 @@ from distdeconv.atlases.load import AtlasSource, load_atlas
 from distdeconv.cluster.connection import connect
 from distdeconv.cohort.analysis import Analysis, Outcome
 from distdeconv.cohort.choice import Choice, choose_models
-from distdeconv.cohort.controls import read_controls
+from distdeconv.cohort.control_list import read_controls
 from distdeconv.cohort.fanout import analyse_cohort
 from distdeconv.cohort.masking import mask_atlas
 from distdeconv.cohort.notices import notes_on, provenance_of, tell, warn_of_idle_options

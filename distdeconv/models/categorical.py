@@ -25,6 +25,8 @@ class Categorical(CohortModel):
         self.marker = np.arange(len(self.n_cpgs))  # of each feature
         self.reference = np.maximum(np.nan_to_num(self.reference_counts(atlas)), 0)
         self.covered = self.reference.any(axis=2)
+        padded = self.padded(self.reference, 1)
+        self.profiles = (padded / padded.sum(axis=2, keepdims=True)).transpose(1, 2, 0).copy()
 
     @abstractmethod
     def reference_counts(self, atlas: xr.Dataset) -> np.ndarray: ...
@@ -44,14 +46,8 @@ class Categorical(CohortModel):
         """A feature that is missing from any type is ignored in all, so that it favours none."""
         counts = self._counts(observed) * self.covered.all(axis=0)[:, None]
         feature, category = np.nonzero(counts)
-        padded = self.padded(self.reference, 1)
-        matrix = (padded[:, feature, category] / padded.sum(axis=2)[:, feature]).T
-        return Likelihood(
-            np.ascontiguousarray(matrix),
-            counts[feature, category],
-            self.marker[feature],
-            np.zeros(len(feature)),
-        )
+        matrix = self.profiles[feature, category]
+        return Likelihood(matrix, counts[feature, category], self.marker[feature], np.zeros(len(feature)))
 
     def summarise(self, observed: Observed) -> np.ndarray:
         counts = (self._counts(observed) * self.covered.any(axis=0)[:, None]).astype(np.float32)

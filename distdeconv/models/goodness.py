@@ -22,6 +22,7 @@ WRONG_BUILD = (
 )
 
 _LEAST_UNEXPLAINED = 0.05
+_USUAL_SHORTFALL = 0.02  # a new donor never matches the atlas's markers in full
 _LEAST_EVIDENCE = 2.5  # standard errors
 _FEWEST_MARKERS = 10
 _LARGEST_MISFIT = 0.18  # root mean square, beyond sampling
@@ -99,7 +100,8 @@ class FitCheck:
         known, shortfall, strays = survey.shares[:-1], float(survey.shares[-1]), survey.strays
         noise = shortfall / max(survey.evidence, 1e-9)
         allowance = np.sqrt(noise**2 + self.spread**2 @ (known * (known + shortfall)))
-        is_clear = shortfall > _LEAST_EVIDENCE * allowance or (strays.found and survey.evidence > 2)
+        is_clear = shortfall - _USUAL_SHORTFALL > _LEAST_EVIDENCE * allowance
+        is_clear = is_clear or (strays.found and survey.evidence > 2)
         # A named type's markers measure it best, unless more than that type is missing.
         unexplained = strays.share
         if is_clear and (not strays.target or shortfall > strays.share + 2 * noise):

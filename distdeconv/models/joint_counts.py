@@ -55,7 +55,7 @@ class _Cohort:
 
 
 def fit_counts(counts: list[np.ndarray], reference: np.ndarray, options: ModelOptions) -> Fit:
-    """`counts` are (category, feature), in C order. `reference` is (cell_type, category, feature), and holds no zero."""
+    """`counts` are (category, feature). `reference` is (cell_type, category, feature), and holds no zero."""
     n_samples, n_types, limit = len(counts), len(reference), options.max_iterations or MAX_ITERATIONS
     starts = np.full((1, n_samples, n_types), 1 / n_types)
     if options.unknowns:

@@ -1,7 +1,7 @@
 """statemix against CelFiE-ISH: error, intervals, tests of presence, verdicts and time.
 
     python pipelines/benchmarks/accuracy.py real|imported --data DIR [--seed N]
-    python pipelines/benchmarks/accuracy.py n-state [--seed N]
+    python pipelines/benchmarks/accuracy.py n-state|small [--seed N]
     python pipelines/benchmarks/accuracy.py donors|spike-in|verdicts|speed --folder DIR [--depth X] [--seed N]
 
 `--data` holds roadmap/ with reference.tsv, cohort.tsv and blocks.tsv, and for `imported` also loyfer/ and
@@ -38,6 +38,7 @@ from distdeconv.models.registry import make_model
 from distdeconv.options.models import ModelOptions
 from distdeconv.simulation.molecules import Assay
 from distdeconv.simulation.papers import Study
+from distdeconv.simulation.world import World
 from distdeconv.validation.scores import nrmse
 
 FIRST_NEW_DONOR = 1000
@@ -172,6 +173,30 @@ def n_state(seed: int, samples: int = 20) -> None:
         )
         rows.append([read_length, theirs, ours[0], float(ours[0]) / theirs, ours[1], ours[-1]])
     print_table(["CpGs per read", "celfie-ish", "statemix", "Ratio", "Coverage", "Flagged"], rows)
+
+
+def small(seed: int, worlds: int = 8) -> None:
+    """Verdicts from few markers and donors, where chance comes nearest to a missing type."""
+    rows = []
+    for n_types, n_donors in ((8, 1), (8, 2), (16, 1), (16, 2)):
+        whole, lacking = [], []
+        for at in range(worlds):
+            world = World(seed=seed + at, cpgs=4000 * n_types, cell_types=n_types, markers_per_type=40)
+            markers, panel = world.markers, world.panel(world.markers)
+            reference = {
+                name: [world.reads(panel, kind, donor, 25) for donor in range(n_donors)]
+                for kind, name in enumerate(world.cell_types)
+            }
+            atlas = atlas_of(markers, reference)
+            without = distdeconv.edit_atlas(atlas, drop=world.cell_types[at])
+            for donor in range(FIRST_NEW_DONOR, FIRST_NEW_DONOR + 10):
+                shares = world.plasma(donor)
+                foreign = np.insert(np.delete(shares, at), at, (1 - shares[at]) / 4)
+                for found, known, mixture in ((whole, atlas, shares), (lacking, without, foreign)):
+                    reads = world.reads(panel, mixture, donor, 10)
+                    found.append(model_of("statemix", known).estimate(observe(known, reads)))
+        rows.append([n_types, n_donors, flags(whole)[0], flags(lacking)[0]])
+    print_table(["Types", "Donors", "Well specified: flagged", "20% left out: flagged"], rows)
 
 
 class Simulation:
@@ -348,15 +373,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["real", "imported", "n-state", *simulated])
+    parser.add_argument("part", choices=["real", "imported", "n-state", "small", *simulated])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--depth", type=float, default=5)
     parser.add_argument("--seed", type=int, default=2027)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    if arguments.part == "n-state":
-        n_state(arguments.seed)
+    if made_up := {"n-state": n_state, "small": small}.get(arguments.part):
+        made_up(arguments.seed)
     elif part := {"real": real, "imported": imported}.get(arguments.part):
         part(arguments.data or parser.error(f"{arguments.part} needs --data"), arguments.seed)
     else:

@@ -173,7 +173,8 @@ def test_reads_of_5000_cpgs_give_their_true_shares(tmp_path):
     assert np.isfinite(result["log_likelihood"][0])
 
 
-def test_a_molecule_counts_each_call_once_where_markers_overlap(tmp_path):
+@pytest.mark.parametrize("model", ["celfie-ish", "reatlas"])
+def test_a_molecule_counts_each_call_once_where_markers_overlap(tmp_path, model):
     columns = {"A_meth": 9, "A_depth": 10, "B_meth": 2, "B_depth": 10}
     pd.DataFrame({"chrom": "chr1", "cpg": range(1, 9), **columns}).to_csv(tmp_path / "atlas.csv", index=False)
     reads = write_pat(tmp_path / "a.pat", [(0, "CC.TCCTC", 5), (1, "TTTCT", 3), (4, "C.", 1)])
@@ -183,6 +184,7 @@ def test_a_molecule_counts_each_call_once_where_markers_overlap(tmp_path):
             tmp_path / "atlas.csv",
             markers=pd.DataFrame({"chr": "chr1", **ranges}),
             read_unit="molecule",
+            model=model,
         )
         for ranges in ({"startCpG": [1], "endCpG": [9]}, {"startCpG": [3, 1, 2], "endCpG": [9, 6, 4]})
     )

@@ -47,3 +47,24 @@ def test_summaries_of_reads_leave_out_the_markers_that_it_touches(study, masked,
     for name in ("proportion", "markers_covered"):
         np.testing.assert_allclose(result[name], without[name], atol=1e-5)
     assert f"in {len(touched)} of {len(regions)} markers" in result.attrs["notes"][0]
+
+
+def test_a_table_of_sums_leaves_them_out_too(study, masked):
+    atlas, mask = masked
+    sums = atlas.drop_vars([name for name in atlas.data_vars if not name.startswith("marker_")])
+    result = distdeconv.deconvolve(study / "cohort.tsv", sums, model="nnls", mask=mask)
+    assert (result["markers_covered"] <= 2 * atlas.sizes["marker"] // 3).all()
+    assert (result["status"] == "ok").all()
+
+
+def test_models_of_states_stay_close(study, masked):
+    atlas, mask = masked
+    controls = list(pd.read_csv(study / "cohort.tsv", sep="\t")["sample"][:3])
+    plain, hidden = (
+        distdeconv.deconvolve(
+            study / "cohort.tsv", atlas, model=["statemix", "epistate"], mask=each, controls=controls
+        )
+        for each in (None, mask)
+    )
+    assert (hidden["status"] == "ok").all() and hidden["excess"].notnull().all()
+    assert 0 < abs(hidden["proportion"] - plain["proportion"]).max() < 0.03

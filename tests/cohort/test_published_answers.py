@@ -152,3 +152,14 @@ def test_missing_atlas_values_favour_no_type(data, tmp_path, cell_type):
         for atlas in (folder / "atlas.tsv", tmp_path / "atlas.csv")
     )
     assert 0 < abs(after["proportion"] - before["proportion"]).max() < 0.03
+
+
+def test_intervals_from_published_tables_cover_the_truth(data):
+    folder = data / "loyfer"
+    result = distdeconv.deconvolve(
+        folder / "mixture.epiread.gz",
+        [folder / "thetas.txt", folder / "lambdas.txt"],
+        genome=folder / "cpg.bed.gz",
+    ).isel(sample=0)
+    truth = pd.read_csv(folder / "truth.tsv", sep="\t", index_col=0)["proportion"].to_xarray()
+    assert ((result["ci_low"] <= truth) & (truth <= result["ci_high"])).sum() >= 28

@@ -4,6 +4,7 @@ import pytest
 import distdeconv
 from distdeconv.atlases.layout import take_markers
 from distdeconv.atlases.uxm import uxm_fractions
+from distdeconv.models.goodness import Survey
 from distdeconv.models.observed import Observed
 from pipelines.benchmarks.trials import observe, site_ranges
 from tests.statemix.cases import STATE_VARIABLES, model_of, with_share
@@ -79,3 +80,10 @@ def test_the_unexplained_share_reaches_the_result(study):
     assert (result["status"] == "poor_fit").all()
     np.testing.assert_allclose(result["proportion"].sel(cell_type="unknown"), result["unexplained"])
     np.testing.assert_allclose(result["proportion"].sum("cell_type"), 1)
+
+
+@pytest.mark.parametrize(("shortfall", "is_flagged"), [(0.09, False), (0.2, True)])
+def test_the_usual_shortfall_is_no_evidence(lab, shortfall, is_flagged):
+    """Each lies 2.9 standard errors above 0."""
+    survey = Survey(shares=np.append((1 - shortfall) * EVEN, shortfall), evidence=2.9)
+    assert bool(model_of("statemix", lab.atlas).check.decide(survey).cause) == is_flagged
