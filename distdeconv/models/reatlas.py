@@ -83,17 +83,11 @@ class _Sample:
     def refit(self, proportions: np.ndarray, tolerance: float) -> float:
         """Steps each marker until its odds grow by less than `tolerance`; returns the largest last growth."""
         pieces, model = self.units.pieces, self.model
-        return _refit(
-            *(self.edges, self.by_marker, self.molecules),
-            *(pieces.cpg, pieces.begin, pieces.length, pieces.count, pieces.calls),
-            *(model.usable, model.reference, proportions, tolerance),
-            *(
-                self.profiles,
-                self.chances,
-                np.zeros((model.n_cpgs.max(), 3, len(proportions))),
-                np.empty_like(proportions),
-            ),
-        )
+        places = self.edges, self.by_marker, self.molecules
+        reads = pieces.cpg, pieces.begin, pieces.length, pieces.count, pieces.calls
+        given = model.usable, model.reference, proportions, tolerance
+        scratch = np.zeros((model.n_cpgs.max(), 3, len(proportions))), np.empty_like(proportions)
+        return _refit(*places, *reads, *given, self.profiles, self.chances, *scratch)
 
 
 @inline
