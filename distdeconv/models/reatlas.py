@@ -85,9 +85,9 @@ class _Sample:
         pieces, model = self.units.pieces, self.model
         places = self.edges, self.by_marker, self.molecules
         reads = pieces.cpg, pieces.begin, pieces.length, pieces.count, pieces.calls
-        given = model.usable, model.reference, proportions, tolerance
+        given = model.usable, model.reference, proportions
         scratch = np.zeros((model.n_cpgs.max(), 3, len(proportions))), np.empty_like(proportions)
-        return _refit(*places, *reads, *given, self.profiles, self.chances, *scratch)
+        return _refit(*places, *reads, *given, self.profiles, self.chances, *scratch, tolerance)
 
 
 @inline
@@ -112,11 +112,11 @@ def _refit(
     usable: np.ndarray,
     reference: np.ndarray,
     proportions: np.ndarray,
-    tolerance: float,
     profiles: np.ndarray,
     chances: np.ndarray,
     counts: np.ndarray,
     posterior: np.ndarray,
+    tolerance: float,
 ) -> float:
     """`edges` cut `by_marker` and the CpGs into markers. `molecules` has each piece's range of siblings."""
     n_types, largest = len(proportions), 0.0
