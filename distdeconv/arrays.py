@@ -14,3 +14,19 @@ def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 def in_batches(items: Items, size: int) -> list[Items]:
     return [items[at : at + size] for at in range(0, len(items), size)]
+
+
+def ragged_range(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """All of `range(start, end)` for each pair in turn."""
+    sizes = ends - starts
+    return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+
+
+def merge_intervals(intervals: np.ndarray) -> np.ndarray:
+    """The union of (start, stop) rows, sorted; touching intervals join."""
+    if not len(intervals):
+        return intervals
+    starts, stops = intervals[np.argsort(intervals[:, 0])].T
+    reach = np.maximum.accumulate(stops)
+    opens = np.append(True, starts[1:] > reach[:-1])
+    return np.column_stack([starts[opens], reach[np.roll(opens, -1)]])

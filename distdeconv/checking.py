@@ -79,7 +79,7 @@ def _sites(atlas: Any, markers: Any, settings: CheckOptions, problems: list[str]
         if settings.genome:
             sites = load_genome(settings.genome)
         if atlas is not None:
-            from distdeconv.atlases.layout import Panel, atlas_name  # loading xarray takes a second
+            from distdeconv.atlases.layout import Panel, atlas_name  # only an atlas needs xarray and Zarr
             from distdeconv.atlases.load import load_atlas
 
             loaded = load_atlas(atlas, markers, sites if settings.genome else None)

@@ -25,7 +25,7 @@ from distdeconv.limits import MAX_READ_CPGS
 from distdeconv.options.convert import ConvertOptions
 from distdeconv.paths import PathLike, check_not_input, identity, locate, shown
 from distdeconv.reference.sorting import by_chunk
-from distdeconv.stores import Schema, Variable
+from distdeconv.schemas import Schema, Variable
 
 _PART_BYTES = 2**25
 _FEWEST_PART_CPGS = 20_000  # each part also reads a margin, which must stay small beside it

@@ -199,9 +199,3 @@ def match_regions(wanted: pd.DataFrame, among: pd.DataFrame) -> np.ndarray:
         known = {key: row for row, key in reversed(list(enumerate(theirs))) if key[1] != UNKNOWN}
         rows = np.where(rows < 0, [known.get(key, -1) for key in ours], rows)
     return rows
-
-
-def ragged_range(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """All of `range(start, end)` for each pair in turn."""
-    sizes = ends - starts
-    return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)

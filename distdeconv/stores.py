@@ -1,88 +1,22 @@
-"""What all Zarr stores share: declared variables, a format version, and a completion marker written last."""
+"""What all Zarr stores share: a completion marker that is written last, and the checks on opening."""
 
-import hashlib
 import json
-import re
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 import zarr
 from upath import UPath
 
-from distdeconv import __version__
 from distdeconv.errors import InputError
 from distdeconv.locking import confirm_locks
 from distdeconv.paths import PathLike, hidden_sibling, is_local, locate, names_in, remove, replacing, shown
 from distdeconv.remote import concurrently
+from distdeconv.schemas import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 _INVENTORY = "_inventory"
-
-
-class Variable(NamedTuple):
-    dims: tuple[str, ...]
-    dtype: Any  # `object` for text
-    meaning: str
-    is_coordinate: bool = False
-
-
-class Schema(NamedTuple):
-    """The variables that a kind of store may hold."""
-
-    kind: str
-    variables: Mapping[str, Variable]
-
-    def dataset(self, arrays: Mapping[str, Any], **attrs: Any) -> xr.Dataset:
-        """Labels arrays as declared. One with the wrong shape raises."""
-        labelled = {}
-        for name, values in arrays.items():
-            declared = self.variables[name]
-            labelled[name] = xr.Variable(
-                declared.dims, np.asarray(values, declared.dtype), {"long_name": declared.meaning}
-            )
-        dataset = xr.Dataset(labelled, attrs=self.attrs(**attrs))
-        return dataset.set_coords([name for name in arrays if self.variables[name].is_coordinate])
-
-    def with_columns(
-        self, dataset: xr.Dataset, columns: pd.DataFrame, own: tuple[str, ...] = ()
-    ) -> xr.Dataset:
-        """Carries a sheet's further columns along as coordinates. `own` ones are in the Dataset already."""
-        taken = {*self.variables, *(dim for each in self.variables.values() for dim in each.dims), "reads"}
-        for name in columns.columns.drop(["sample", *own], errors="ignore"):
-            # A variable's name becomes a folder's, and xarray lists coordinates with spaces between them.
-            safe = re.sub(r"[^\w+-]+", "_", name).strip("_") or "column"
-            while safe.lower() in taken:
-                safe = f"sheet_{safe}"
-            taken.add(safe.lower())
-            dataset.coords[safe] = xr.Variable(
-                "sample", columns[name].to_numpy(object), {"sheet_column": name}
-            )
-        return dataset
-
-    def attrs(self, **more: Any) -> dict[str, Any]:
-        return {
-            "store_kind": self.kind,
-            "format_version": FORMAT_VERSION,
-            "software_version": __version__,
-            **more,
-        }
-
-
-def fingerprint(*parts: Any) -> str:
-    """A short digest of JSON values and arrays, by which finished work is recognised."""
-
-    def digest(value: Any) -> Any:
-        array = np.asarray(value)
-        if array.dtype.kind in "OUT":
-            return array.tolist() if array.ndim or array.item() is not value else str(value)
-        return [array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()]
-
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=digest).encode()).hexdigest()[:20]
 
 
 def zarr_store(path: UPath) -> Any:

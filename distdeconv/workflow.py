@@ -18,6 +18,7 @@ from distdeconv.cohort.results import stack_models
 from distdeconv.cohort.samples import read_inputs
 from distdeconv.config import Plan, read_config
 from distdeconv.errors import InputError, UsageError
+from distdeconv.fingerprints import fingerprint
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.config import DeconvolveSection, MarkersSection
 from distdeconv.paths import PathLike, hidden_sibling, identity, locate, names_in, replacing, shown
@@ -25,7 +26,7 @@ from distdeconv.reference.store import Reference
 from distdeconv.regions import for_users, read_regions
 from distdeconv.remote import concurrently
 from distdeconv.sheets import Sheet
-from distdeconv.stores import fingerprint, is_whole, open_store, stored_attrs
+from distdeconv.stores import is_whole, open_store, stored_attrs
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,11 @@ import distdeconv
 
 # Lowest first. A name may import those on earlier lines only; the longest name that fits a module is its own.
 LAYERS = """
-__init__ accelerate arrays errors limits redaction
-fragments options read_kinds remote
+__init__ accelerate arrays errors fingerprints limits redaction
+fragments options read_kinds remote schemas
 clipping paths
 io locking
-stores
-cluster config tables
+cluster config stores tables
 genome sheets
 contig_variables formats regions
 reference

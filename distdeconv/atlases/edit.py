@@ -14,10 +14,11 @@ from distdeconv.atlases.load import AtlasSource, load_atlas
 from distdeconv.atlases.schema import ATLAS
 from distdeconv.cluster.connection import connect
 from distdeconv.errors import InputError, UsageError, suggest
+from distdeconv.fingerprints import fingerprint
 from distdeconv.locking import exclusive
 from distdeconv.options.editing import EditOptions
 from distdeconv.paths import PathLike, check_not_input, locate
-from distdeconv.stores import fingerprint, write_store
+from distdeconv.stores import write_store
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from distdeconv.cluster.resume import Shelf
 from distdeconv.cohort.analysis import Analysis, Outcome, analyse
 from distdeconv.cohort.samples import Sample
 from distdeconv.errors import InputError
+from distdeconv.fingerprints import fingerprint
 from distdeconv.options.deconvolve import DeconvolveOptions
 from distdeconv.paths import PathLike, hidden_sibling, identity, locate, shown
 from distdeconv.remote import concurrently
-from distdeconv.stores import fingerprint
 
 Item = tuple[Sample, tuple[str, ...]]
 

@@ -3,12 +3,12 @@
 import numpy as np
 import xarray as xr
 
+from distdeconv.arrays import ragged_range
 from distdeconv.atlases.layout import Panel, sum_per_marker
 from distdeconv.cohort.samples import Sample
 from distdeconv.errors import UsageError
 from distdeconv.genome.mask import apply_mask
 from distdeconv.paths import PathLike
-from distdeconv.regions import ragged_range
 
 # What stands for no data. statemix's states need no change: a hidden call is simply not asked about.
 _PER_CPG = {"meth": 0, "depth": 0, "epistate_theta": np.nan}

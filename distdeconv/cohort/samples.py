@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
-from distdeconv.arrays import in_batches
+from distdeconv.arrays import in_batches, ragged_range
 from distdeconv.atlases import wide_tables as wide
 from distdeconv.atlases.layout import Panel, atlas_name, regions_of_atlas, sum_per_marker
 from distdeconv.cluster.jobs import map_tasks
@@ -21,7 +21,7 @@ from distdeconv.formats.registry import Format, detect, is_sample_file, sample_n
 from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS, Form, Observed
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import PathLike, locate
-from distdeconv.regions import match_regions, place_regions, ragged_range, region_text_columns, starts_regions
+from distdeconv.regions import match_regions, place_regions, region_text_columns, starts_regions
 from distdeconv.sheets import Sheet, read_sheet, starts_sheet
 from distdeconv.tables import read_table
 

@@ -7,6 +7,7 @@ import numpy as np
 from upath import UPath
 
 from distdeconv.accelerate import inline, kernel
+from distdeconv.arrays import merge_intervals
 from distdeconv.errors import InputError
 from distdeconv.io.streams import inflated
 
@@ -37,16 +38,6 @@ class BinningIndex:
         following = np.searchsorted(intervals[:, 1], chunks[:, 1], side="right")
         wanted = np.append(intervals[:, 0], np.iinfo(np.int64).max)[following] < chunks[:, 2]
         return merge_intervals(chunks[wanted, 3:])
-
-
-def merge_intervals(intervals: np.ndarray) -> np.ndarray:
-    """The union of (start, stop) rows, sorted; touching intervals join."""
-    if not len(intervals):
-        return intervals
-    starts, stops = intervals[np.argsort(intervals[:, 0])].T
-    reach = np.maximum.accumulate(stops)
-    opens = np.append(True, starts[1:] > reach[:-1])
-    return np.column_stack([starts[opens], reach[np.roll(opens, -1)]])
 
 
 def find_index(path: UPath, endings: tuple[str, ...]) -> BinningIndex | None:

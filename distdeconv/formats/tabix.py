@@ -8,8 +8,9 @@ from typing import IO
 import numpy as np
 from upath import UPath
 
+from distdeconv.arrays import merge_intervals
 from distdeconv.errors import InputError
-from distdeconv.formats.binning import BinningIndex, find_index, merge_intervals
+from distdeconv.formats.binning import BinningIndex, find_index
 from distdeconv.io import bgzf
 from distdeconv.paths import open_bytes, shown
 

@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from distdeconv.arrays import share
+from distdeconv.arrays import ragged_range, share
 from distdeconv.atlases.layout import atlas_name, regions_of_atlas, take_markers
 from distdeconv.atlases.load import AtlasSource, load_atlas
 from distdeconv.errors import InputError, UsageError
@@ -14,7 +14,7 @@ from distdeconv.paths import PathLike
 from distdeconv.plots.canvas import METHYLATION, Figure, colour, find, label, name_runs, name_ticks, panels
 from distdeconv.reference.batches import MarkerBatch, load_batch
 from distdeconv.reference.store import Reference
-from distdeconv.regions import place_regions, ragged_range
+from distdeconv.regions import place_regions
 
 _READS_SHOWN = 108  # in all, but at least six of each type
 

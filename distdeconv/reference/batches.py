@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from distdeconv.arrays import ragged_range
 from distdeconv.clipping import MarkerReads, clip
 from distdeconv.fragments import Fragments
 from distdeconv.reference.store import Reference
-from distdeconv.regions import ragged_range
 
 _MOST_SAMPLE_CPGS = 500_000  # marker CpGs × samples in a batch: some 300 MB at 30×
 

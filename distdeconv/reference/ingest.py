@@ -13,6 +13,7 @@ from distdeconv import __version__
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError, UsageError
+from distdeconv.fingerprints import fingerprint
 from distdeconv.formats.registry import Format, detect
 from distdeconv.genome.index import CpGIndex
 from distdeconv.genome.load import load_genome
@@ -25,7 +26,7 @@ from distdeconv.paths import PathLike, identity, locate, shown
 from distdeconv.reference.ledger import Entry, Ledger
 from distdeconv.reference.writer import ReferenceWriter, contents_digest
 from distdeconv.sheets import Sheet, read_sheet
-from distdeconv.stores import check_ours, fingerprint, open_store
+from distdeconv.stores import check_ours, open_store
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distdeconv.contig_variables import CONTIG_VARIABLES
-from distdeconv.stores import Schema, Variable
+from distdeconv.schemas import Schema, Variable
 
 REFERENCE = Schema(
     "reference",

@@ -13,11 +13,12 @@ from upath import UPath
 
 from distdeconv.contig_variables import contigs_of
 from distdeconv.errors import InputError
+from distdeconv.fingerprints import fingerprint
 from distdeconv.fragments import Fragments
 from distdeconv.genome.index import CpGIndex
 from distdeconv.paths import PathLike, shown
 from distdeconv.reference.objects import read_counts, read_packed
-from distdeconv.stores import fingerprint, open_store, zarr_store
+from distdeconv.stores import open_store, zarr_store
 
 
 @dataclass(frozen=True)

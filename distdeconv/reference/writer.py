@@ -16,6 +16,7 @@ from distdeconv.cluster.forecast import Needs
 from distdeconv.cluster.jobs import run_tasks
 from distdeconv.contig_variables import contig_arrays
 from distdeconv.errors import InputError
+from distdeconv.fingerprints import fingerprint
 from distdeconv.formats.query import Tally
 from distdeconv.formats.registry import Format
 from distdeconv.genome.builds import check_numbers, merge_ranges
@@ -27,7 +28,7 @@ from distdeconv.reference.objects import declare_reads, declare_variable
 from distdeconv.reference.parts import Destination, Part, Receipt, find_receipts, ingest_part
 from distdeconv.reference.schema import REFERENCE
 from distdeconv.remote import concurrently
-from distdeconv.stores import add_variables, clear, fingerprint, mark_finished, mark_unfinished, zarr_store
+from distdeconv.stores import add_variables, clear, mark_finished, mark_unfinished, zarr_store
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distdeconv.stores import Schema, Variable
+from distdeconv.schemas import Schema, Variable
 
 _PER_TYPE = ("sample", "cell_type")
 

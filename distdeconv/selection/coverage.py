@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from distdeconv.arrays import ragged_range
 from distdeconv.reference.store import Reference
-from distdeconv.regions import ragged_range
 
 MOST_CALLS = 6  # a read's state is plain by then; longer reads count as this long
 

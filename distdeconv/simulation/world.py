@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from distdeconv.arrays import merge_intervals
 from distdeconv.errors import UsageError
-from distdeconv.formats.binning import merge_intervals
 from distdeconv.fragments import Fragments
 from distdeconv.genome.index import Contig, CpGIndex
 from distdeconv.options.simulate import WorldOptions

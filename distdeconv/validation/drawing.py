@@ -11,13 +11,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from distdeconv.accelerate import kernel
+from distdeconv.arrays import merge_intervals, ragged_range
 from distdeconv.clipping import clip
 from distdeconv.cluster.jobs import map_reduce, map_tasks
-from distdeconv.formats.binning import merge_intervals
 from distdeconv.fragments import Fragments, first_at_least
 from distdeconv.models.observed import Observed
 from distdeconv.reference.store import Reference
-from distdeconv.regions import ragged_range
 
 _TILE = 2**19  # the unit of seeding; fixed, so that the draws do not depend on the chunk size
 

@@ -8,12 +8,12 @@ import pandas as pd
 from scipy import stats
 
 import distdeconv
+from distdeconv.arrays import ragged_range
 from distdeconv.atlases.layout import take_markers
 from distdeconv.errors import UsageError
 from distdeconv.fragments import Fragments, gather
 from distdeconv.models.base import Model
 from distdeconv.plots.canvas import BLUE, GREY, find, panels
-from distdeconv.regions import ragged_range
 from distdeconv.validation.scores import nrmse
 from pipelines.papers.driver import Finding, Rows, curves, experiment, fit, models_of, summarise, sweep
 from pipelines.papers.references import Panel, Reads
