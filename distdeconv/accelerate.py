@@ -7,10 +7,12 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
+from numba.cpython.unsafe import numbers
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 def kernel(function: Function) -> Function:
@@ -31,7 +33,8 @@ def inline(function: Function) -> Function:
 
 def _compile(function: Function, **options: Any) -> Function:
     _name_after_sources(function)
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(function)
+    options |= {"no_cfunc_wrapper": True}  # never called, and slow to compile
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no writable folder: compile in each process instead
         compiled.enable_caching()
     return cast(Function, compiled)

@@ -77,7 +77,7 @@ def _bytes_below(word: Any, limit: int) -> Any:
 
 
 @inline
-def first_byte(found: Any) -> int:
+def first_byte(found: Any) -> Any:
     """Counts the bytes below the lowest set bit: 8 if there is none."""
     return np.int64(trailing_zeros(found)) >> 3
 
@@ -142,7 +142,7 @@ def digits(text: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @inline
-def _eight_digits(word: Any) -> int:
+def _eight_digits(word: Any) -> Any:
     """Joins neighbouring digits into pairs, those into fours, and those into the number."""
     word = word * np.uint64(10 << 8 | 1) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
     word = word * np.uint64(100 << 16 | 1) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
@@ -182,7 +182,7 @@ def field_hash(text: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @inline
-def _mixed(value: int) -> int:
+def _mixed(value: Any) -> int:
     for _ in range(2):
         value *= -7046029254386353131
         value ^= (value >> 32) & 0xFFFFFFFF
