@@ -7,9 +7,10 @@ import pandas as pd
 from upath import UPath
 
 from distdeconv.errors import InputError, suggest
+from distdeconv.io.streams import inflated
 from distdeconv.paths import PathLike, locate
 from distdeconv.redaction import redact
-from distdeconv.tables import Start, Table, column_key, has_columns, read_table
+from distdeconv.tables import Start, Table, column_key, find_start, has_columns, read_table
 
 ALIASES = {
     "sample": ("sample_id", "sample_name", "name", "id"),
@@ -77,6 +78,12 @@ def starts_sheet(cells: list[str]) -> Start:
     near = [any(suggest(key, [name]) for key in keys) for name in ("sample", "path")]
     labelled = keys & {"celltype", "group", "donor"}
     return "header" if all(found) or (any(found) and (all(near) or labelled)) else None
+
+
+def is_sheet(path: UPath) -> bool:
+    """By the file's start alone, which may be that of a large sample."""
+    opening = next(inflated(path, 2**16), b"").decode("utf-8-sig", "replace")
+    return find_start(opening.splitlines(), starts_sheet) is not None
 
 
 def read_shares(path: PathLike) -> pd.DataFrame:

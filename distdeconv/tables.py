@@ -125,6 +125,19 @@ def read_table(
     others are parsed as numbers where they can be, which is far quicker.
     """
     source, lines = shown(path), read_lines(path)
+    if (start := find_start(lines, starts)) is None:
+        raise InputError(f"{source}: found no {expected}." if any(lines) else f"{source} is empty.")
+    number, separator, header = start
+    first = number + 1 if header else _first_row(lines, number, separator)
+    _join_broken_cells(lines, first, separator, lines[number].count(separator))
+    body = _read_body(source, lines, first, separator, header, text_columns)
+    widths = np.array([lines[at - 1].count(separator) for at in body.index])
+    short = np.flatnonzero((widths < np.median(widths)) & body.iloc[:, -1].isna())
+    return Table(source, header, body, separator, int(short[0]) if len(short) else None)
+
+
+def find_start(lines: list[str], starts: Callable[[list[str]], Start]) -> tuple[int, str, list[str]] | None:
+    """The first line whose cells `starts` recognises, its separator, and its names if it is a header."""
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
         for separator in _SEPARATORS:
             cells = split_line(line, separator)
@@ -132,12 +145,22 @@ def read_table(
                 header = [re.sub(_TEXT_MARK, "", cell) for cell in cells] if kind == "header" else []
                 while header and not header[-1]:
                     header.pop()
-                first = number + 1 if header else _first_row(lines, number, separator)
-                body = _read_body(source, lines, first, separator, header, text_columns)
-                widths = np.array([lines[at - 1].count(separator) for at in body.index])
-                short = np.flatnonzero((widths < np.median(widths)) & body.iloc[:, -1].isna())
-                return Table(source, header, body, separator, int(short[0]) if len(short) else None)
-    raise InputError(f"{source}: found no {expected}." if any(lines) else f"{source} is empty.")
+                return number, separator, header
+    return None
+
+
+def _join_broken_cells(lines: list[str], first: int, separator: str, row_separators: int) -> None:
+    """A line break in a quoted cell becomes a space, unless two stray quotes could be hiding a row."""
+    odd = [at for at in range(first, len(lines)) if lines[at].count('"') % 2 and lines[at][0] != "#"]
+    for start, end in zip(odd[::2], odd[1::2], strict=False):
+        opening, *rest = lines[start : end + 1]
+        is_opened = opening.replace('""', "").rpartition('"')[0].rstrip(" ")[-1:] in ("", separator)
+        inside = [*rest[:-1], rest[-1].replace('""', "").partition('"')[0]]
+        is_prose = all(
+            line.count(separator) == line.count(f"{separator} ") < row_separators for line in inside
+        )
+        if is_opened and is_prose:
+            lines[start : end + 1] = [" ".join([opening, *rest])] + [""] * len(rest)
 
 
 def _first_row(lines: list[str], recognised: int, separator: str) -> int:
@@ -206,7 +229,7 @@ def _read_body(
         cells = pd.DataFrame()
     if len(cells) != len(kept):
         line = next((at for at in kept if lines[at].count('"') % 2), kept[0]) + 1
-        raise InputError(f"{source}, line {line}: a quoted cell does not end on its line.")
+        raise InputError(f"{source}, line {line}: a quote opens a cell, and it is unclear where that ends.")
     cells.index = np.array(kept) + 1
     while cells.shape[1] > max(len(header), 1) and cells.iloc[:, -1].isna().all():
         cells = cells.iloc[:, :-1]

@@ -95,7 +95,7 @@ def _deconvolve(**arguments: Any) -> xr.Dataset:
     output = locate(arguments["output"])
     models: list[str] = list(dict.fromkeys(section.model))
     folders = [output / name for name in models] if len(models) > 1 else [output]
-    parts = read_inputs(section.samples, binned="celfeer" in models if models else None).parts
+    parts = read_inputs(section.samples, section).parts
     sheets = [part for part in parts if isinstance(part, Sheet)]
     named = [*section.samples, *section.atlas, section.markers, section.genome, section.mask]
     files = [*named, *(path for sheet in sheets for path in sheet.paths)]

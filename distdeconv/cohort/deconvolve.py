@@ -46,7 +46,7 @@ def deconvolve(
     """
     settings = DeconvolveOptions.parse(options)
     with connect(settings), ExitStack() as locks:
-        inputs = read_inputs(samples, binned="celfeer" in settings.model if settings.model else None)
+        inputs = read_inputs(samples, settings)
         atlas = inputs.reference if atlas is None else atlas
         if atlas is None:
             raise UsageError("give --atlas: only a CelFiE or CelFEER table holds its own reference.")

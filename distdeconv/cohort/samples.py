@@ -19,10 +19,11 @@ from distdeconv.cluster.jobs import map_tasks
 from distdeconv.errors import InputError, UsageError
 from distdeconv.formats.registry import Format, detect, is_sample_file, sample_name
 from distdeconv.models.observed import FROM_CPG_COUNTS, FROM_READS, Form, Observed
+from distdeconv.options.deconvolve import DeconvolveOptions
 from distdeconv.options.reading import ReadOptions
 from distdeconv.paths import PathLike, locate
 from distdeconv.regions import match_regions, place_regions, region_text_columns, starts_regions
-from distdeconv.sheets import Sheet, read_sheet, starts_sheet
+from distdeconv.sheets import Sheet, is_sheet, read_sheet, starts_sheet
 from distdeconv.tables import read_table
 
 log = logging.getLogger(__name__)
@@ -64,12 +65,12 @@ class Inputs:
         return pd.concat(frames, ignore_index=True).fillna("")
 
 
-def read_inputs(sources: SampleSource | Sequence[SampleSource], binned: bool | None) -> Inputs:
-    inputs = Inputs()
+def read_inputs(sources: SampleSource | Sequence[SampleSource], options: DeconvolveOptions) -> Inputs:
+    inputs, binned = Inputs(), "celfeer" in options.model if options.model else None
     listed: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
     if not listed:
         raise UsageError("give a sample sheet, a count table, or sample files.")
-    for are_files, group in groupby(listed, lambda source: _is_sample(source, is_alone=len(listed) == 1)):
+    for are_files, group in groupby(listed, lambda source: _is_sample(source, options, len(listed) == 1)):
         if are_files:
             paths = [locate(source) for source in group]
             inputs.parts.append(
@@ -87,11 +88,13 @@ def read_inputs(sources: SampleSource | Sequence[SampleSource], binned: bool | N
     return inputs
 
 
-def _is_sample(source: SampleSource, is_alone: bool) -> bool:
+def _is_sample(source: SampleSource, options: ReadOptions, is_alone: bool) -> bool:
     """One missing file among several is a failed sample; alone, it is more likely a mistyped sheet."""
     if isinstance(source, pd.DataFrame):
         return False
-    return is_sample_file(path) if (path := locate(source)).is_file() else not is_alone
+    if not (path := locate(source)).is_file():
+        return not is_alone
+    return is_sample_file(path) or bool(options.format and not is_sheet(path))
 
 
 def _add_table(inputs: Inputs, path: UPath, binned: bool | None) -> None:

@@ -49,6 +49,8 @@ def test_files_as_people_save_them(tmp_path, save):
         ("sample\tpath\tcell_type\na\ta.pat\tLiver\nb\tb.pat\tliver\n", "line 3: .* only in case"),
         ("sample\tpath\tcell_type\na\t\tA\n", "line 2: 'path' is empty"),
         ("sample,path,cell_type\na,a.pat,T cell, naive\n", "line 2: more cells"),
+        ('sample,path,cell_type,note,more\na,a.pat,A,"\nb,b.pat,B,"\n', "line 2: a quote opens a cell"),
+        ('sample,path,cell_type\na,a.pat,"A\nb,b.pat,B\n', "line 2: a quote opens a cell"),
         ("sample\tpath\tcell_type\n", "no rows"),
         ("", "is empty"),
     ],
@@ -116,3 +118,16 @@ def test_a_table_is_what_its_name_says_and_known_as_ours(tmp_path, name):
     check_replaceable(path, b"name\tdirection", overwrite=False)
     with pytest.raises(InputError, match="another kind of file"):
         check_replaceable(path, b"name\tscore", overwrite=False)
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ";"])
+def test_a_line_break_in_a_cell_is_a_space(tmp_path, separator):
+    rows = [
+        ("a", 'redrawn,\n\nsee "log"', "a.pat"),
+        ("b", "fine", "b.pat"),
+        ("c", '5" tube\nleaked', "c.pat"),
+    ]
+    sheet = pd.DataFrame(rows, columns=["sample", "note", "path"])
+    sheet.to_csv(tmp_path / "sheet.txt", sep=separator, index=False)
+    columns = read_sheet(tmp_path / "sheet.txt").columns
+    assert columns["note"].to_dict() == {2: 'redrawn,  see "log"', 5: "fine", 6: '5" tube leaked'}

@@ -55,3 +55,18 @@ def test_formats_give_the_same_proportions_without_a_genome(study, files, model,
     assert "failed" not in result["status"].values, result["reason"].values
     proportions = result["proportion"].transpose("sample", "cell_type").values
     assert np.abs(proportions - proportions[0]).max() < 1e-9
+
+
+def test_the_format_option_serves_a_bare_file_and_a_sheet_alike(study, tmp_path):
+    """Whole fractions in five columns could also be a table of counts."""
+    genome = load_genome(study / "genome.fa")
+    places = genome.positions[: genome.bounds[1]].tolist()
+    lines = (f"{genome.contigs[0].name}\t{at}\t{at + 1}\t{at % 2}\t3\n" for at in places)
+    (tmp_path / "a.txt").write_text("".join(lines))
+    (tmp_path / "sheet.txt").write_text("sample,path\na,a.txt\n")
+    bare, listed = (
+        distdeconv.deconvolve(tmp_path / name, study / "atlas.zarr", format="biscuit-bed", model="nnls")
+        for name in ("a.txt", "sheet.txt")
+    )
+    assert bare["reads_seen"].item() == 3 * len(places)
+    assert bare["proportion"].equals(listed["proportion"])
