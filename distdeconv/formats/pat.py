@@ -119,12 +119,16 @@ def _relevant_reads(file: TextFile, query: Query) -> Iterator[Batch]:
 
 
 def _near_sites(file: TextFile, index: BinningIndex, numbers: np.ndarray, query: Query) -> Iterator[Batch]:
-    """The index knows only where reads start, so long ones are sought further back, once there is a sign."""
+    """The index knows only where reads start, so long ones are sought further back.
+
+    That takes a sign of them: near any site, or at a few places all over the file.
+    """
     near = tabix.intervals_around(numbers, 1 + _SHORT_LOOKBACK, 0)
     if np.diff(near).sum() > _DENSE_SHARE * len(_extent(index)):
         yield from _parse(file, file.batches(), query)
         return
-    longest = 0
+    probed = _parse(file, file.batches(text for _, text in tabix.probe(file.path, index)), query)
+    longest = max((reads.lengths.max(initial=0) for reads, _ in probed), default=0)
     for reads, contigs in _starting_in(file, index, near, query):
         lengths = reads.lengths
         longest = lengths.max(initial=longest)

@@ -31,7 +31,7 @@ def sound_index(path: UPath, column: int) -> BinningIndex | None:
         with open_bytes(path) as stream:
             if not bgzf.ends_at(stream, shown(path), index.last_offset):
                 return None
-        for (contig, low, high, _, _), text in _probe(path, index):
+        for (contig, low, high, _, _), text in probe(path, index):
             fields = text[:4096].split(None, column + 1)
             start = int(fields[column].partition(b",")[0])
             if fields[0].decode() != index.names[contig] or not low <= start <= high:
@@ -41,7 +41,7 @@ def sound_index(path: UPath, column: int) -> BinningIndex | None:
     return index
 
 
-def _probe(path: UPath, index: BinningIndex) -> Iterator[tuple[np.ndarray, bytes]]:
+def probe(path: UPath, index: BinningIndex) -> Iterator[tuple[np.ndarray, bytes]]:
     """A few evenly spaced chunks, each with its first whole lines."""
     order = np.argsort(index.chunks[:, 3])
     with open_bytes(path) as stream:

@@ -63,12 +63,18 @@ def test_long_reads_that_start_far_before_a_marker_are_found(tmp_path):
     assert molecules(read_file(write(tmp_path, rows), SITES)[0]) == molecules(cut_to(rows, CHOSEN))
 
 
-@pytest.mark.parametrize("sign", ["a longer read near another marker", "dense markers"])
-def test_a_lone_long_read_among_short_ones_is_found(tmp_path, sign):
+@pytest.mark.parametrize(
+    "sign", ["a longer read near another marker", "dense markers", "targeted long reads"]
+)
+def test_long_reads_among_short_ones_are_found(tmp_path, sign):
     rows = [(first, "CT", 1) for first in range(0, 199_000, 2)] + [(60_000, "CT" * 20_000, 7)]
     chosen = np.array([99_000, 99_001, 170_000])
     if sign == "dense markers":
         chosen = np.append(np.arange(3, 20_000, 500), np.arange(99_000, 199_000, 500))
+    elif sign == "targeted long reads":
+        rows = [row for row in rows if not 20_000 < row[0] < 80_000]
+        rows += [(first, "CT" * 20_000, 1) for first in range(59_500, 61_000, 10)]
+        rows += [(first, "C" * 300, 1) for first in range(20_000, 58_000, 10)]
     else:
         rows.append((169_900, "C" * 300, 1))
     sites = replace(SITES, bounds=np.searchsorted(chosen, GENOME.bounds), positions=None, numbers=chosen + 1)
