@@ -29,7 +29,7 @@ from distdeconv.schemas import Schema, Variable
 
 _PART_BYTES = 2**25
 _FEWEST_PART_CPGS = 20_000  # each part also reads a margin, which must stay small beside it
-_PARTS_PER_CORE = 4  # whose reads are held at once
+_PARTS_PER_CORE, _MOST_PARTS = 4, 128  # whose reads are held at once
 _SORTED_CPGS = 2**18
 _SLICES = 16  # of a sorted chunk, so that the writer works within the CPU's cache
 
@@ -135,7 +135,7 @@ class _Conversion:
                 yield from (reads.between(*span) for span in pairwise(rows))
             return
         spans = list(pairwise(np.linspace(0, n_sites, n_parts + 1).astype(int).tolist()))
-        for batch in in_batches(spans, _PARTS_PER_CORE * n_cores()):
+        for batch in in_batches(spans, min(_PARTS_PER_CORE * n_cores(), _MOST_PARTS)):
             parts = [self._part(*span) for span in batch]
             for reads, tally in map_tasks("convert", _read_part, parts, self.source, self.file_format):
                 self.tally += tally

@@ -14,12 +14,13 @@ from operator import add
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 from isal import isal_zlib
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from distdeconv.cluster import jobs, progress
+from distdeconv.cluster import cores, jobs, progress
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.encoding import decode, encode
 from distdeconv.cluster.jobs import map_reduce, map_tasks
@@ -172,3 +173,12 @@ def test_a_saved_result_can_name_nothing_but_our_own_records(outline):
     for data in (len(outline).to_bytes(8, "little") + outline.encode() + bytes(8), pickle.dumps(Tally())):
         with pytest.raises(ValueError):
             decode(isal_zlib.compress(data))
+
+
+def test_groups_leave_room_for_open_files_and_for_workers_to_come(monkeypatch):
+    monkeypatch.setattr(cores.os, "sysconf", lambda name: 256)
+    with connect(ComputeOptions(workers=20)):
+        assert 20 * max(map(len, cores.in_groups(range(320), 16))) <= 128
+    monkeypatch.undo()
+    with LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0") as cluster, cluster.get_client():
+        assert len(cores.in_groups(range(64), 16)) == 32
