@@ -39,12 +39,14 @@ class ReAtlas(Model):
         self.reference = np.ascontiguousarray(
             counts + _PSEUDOCOUNT * (counts == 0).any(axis=1, keepdims=True)
         )
+        columns = [self.reference[..., each].tobytes() for each in range(counts.shape[2])]
+        self.first_twin = np.array([columns.index(column) for column in columns])
 
     def fit(self, observed: Observed) -> Estimate:
         assert observed.reads is not None
         units = Units.of(at_markers(observed.reads, self.usable_markers), self.options.read_unit)
         require_data(units.pieces.n_rows)
-        sample, n_types = _Sample(self, units), self.reference.shape[2]
+        sample, n_types, twin = _Sample(self, units), self.reference.shape[2], self.first_twin
         proportions, iterations, converged = np.full(n_types, 1 / n_types), 0, False
         while not converged and iterations < (self.options.max_iterations or MAX_ITERATIONS):
             iterations, before, matrix = iterations + 1, proportions, sample.matrix()
@@ -53,6 +55,8 @@ class ReAtlas(Model):
                 sample.refit(before, np.inf)
                 continue
             proportions = solve(matrix, sample.weights, before, 1).proportions
+            # Rounding would tip the balance between identical types, and the refit would widen the gap.
+            proportions = np.bincount(twin, proportions)[twin] / np.bincount(twin)[twin]
             move = np.abs(proportions - before).max()
             growth = sample.refit(proportions, max(_GROWTH_PER_MOVE * move, _GROWTH_TOLERANCE))
             converged = bool(move < _MOVE_TOLERANCE and growth < _GROWTH_TOLERANCE)

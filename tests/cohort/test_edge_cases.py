@@ -97,3 +97,12 @@ def test_exported_cell_types_read_back_as_typed(study, atlas, tmp_path):
     distdeconv.export_atlas(atlas.assign_coords(cell_type=np.array(names, object)), tmp_path / "atlas.csv")
     result = distdeconv.deconvolve(study / "plasma1.pat.gz", tmp_path / "atlas.csv")
     assert result["cell_type"].values.tolist() == names
+
+
+def test_reatlas_gives_identical_types_equal_shares(study):
+    atlas = distdeconv.open_store(study / "atlas.zarr").load()
+    for name in ("meth", "depth"):
+        atlas[name].values[1] = atlas[name].values[0]
+    shares = distdeconv.deconvolve(study / "cohort.tsv", atlas, model="reatlas")["proportion"].values
+    assert shares[:, 0].min() > 0.1
+    assert shares[:, 0].tolist() == shares[:, 1].tolist()
