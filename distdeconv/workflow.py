@@ -13,12 +13,13 @@ from upath import UPath
 import distdeconv
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.launch import launch
-from distdeconv.cohort.output import RESULT_FILES
+from distdeconv.cohort.output import RESULT_PARTS, STORE, earlier_results, remove_result, result_folders
 from distdeconv.cohort.results import stack_models
 from distdeconv.cohort.samples import read_inputs
 from distdeconv.config import Plan, read_config
 from distdeconv.errors import InputError, UsageError
 from distdeconv.fingerprints import fingerprint
+from distdeconv.locking import exclusive
 from distdeconv.options.base import ComputeOptions
 from distdeconv.options.config import DeconvolveSection, MarkersSection
 from distdeconv.paths import PathLike, hidden_sibling, identity, locate, names_in, replacing, shown
@@ -78,7 +79,12 @@ def _markers(**arguments: Any) -> pd.DataFrame:
     section = MarkersSection.parse(arguments)
     output = locate(arguments["output"])
     parameters = section.parameters() | {"output": None, "reference": None}
-    inputs = _digest([section.regions], parameters, Reference.open(arguments["reference"]).fingerprint)
+    inputs = _digest(
+        [section.regions],
+        parameters,
+        Reference.open(arguments["reference"]).fingerprint,
+        distdeconv.__version__,
+    )
     stamp = hidden_sibling(output, "done")
     if _stamped(stamp) == inputs and output.exists() and not section.overwrite:
         log.info("%s is up to date.", shown(output))
@@ -94,35 +100,46 @@ def _deconvolve(**arguments: Any) -> xr.Dataset:
     section = DeconvolveSection.parse(arguments)
     output = locate(arguments["output"])
     models: list[str] = list(dict.fromkeys(section.model))
-    folders = [output / name for name in models] if len(models) > 1 else [output]
+    folders = list(result_folders(output, models).values()) or [output]
     parts = read_inputs(section.samples, section).parts
     sheets = [part for part in parts if isinstance(part, Sheet)]
     named = [*section.samples, *section.atlas, section.markers, section.genome, section.mask]
     files = [*named, *(path for sheet in sheets for path in sheet.paths)]
-    inputs = _digest(files + [section.controls] * isinstance(section.controls, str), section.parameters())
-    stamp = hidden_sibling(output / "result.zarr", "done")
-    if _stamped(stamp) == [inputs, _outputs(folders)] and all(
-        is_whole(each / "result.zarr") for each in folders
+    inputs = _digest(
+        files + [section.controls] * isinstance(section.controls, str),
+        section.parameters(),
+        distdeconv.__version__,
+    )
+    stamp = hidden_sibling(output / "deconvolve", "done")
+    record = _stamped(stamp) or {"inputs": None, "outputs": {}}
+    if record == {"inputs": inputs, "outputs": _outputs(folders)} and all(
+        is_whole(each / STORE) for each in folders
     ):
         log.info("%s is up to date.", shown(output))
-        result = stack_models([open_store(each / "result.zarr").load() for each in folders], models)
-    else:
-        result = distdeconv.deconvolve(**arguments | {"atlas": section.atlas or None})
-    if not (result["status"] == "failed").any():  # the cause of a failure may pass
-        _stamp(stamp, [inputs, _outputs(folders)])
+        return stack_models([open_store(each / STORE).load() for each in folders], models)
+    _remove_outdated(output, folders, record["outputs"])
+    result: xr.Dataset = distdeconv.deconvolve(**arguments | {"atlas": section.atlas or None})
+    has_failures = (result["status"] == "failed").any()  # their cause may pass
+    _stamp(stamp, {"inputs": None if has_failures else inputs, "outputs": _outputs(folders)})
     return result
 
 
-def _outputs(folders: list[UPath]) -> str:
-    return _digest(
-        [folder / name for folder in folders for name in (*RESULT_FILES, "result.zarr", "posteriors")]
-    )
+def _outputs(folders: list[UPath]) -> dict[str, str]:
+    return {shown(folder): _digest([folder / name for name in RESULT_PARTS]) for folder in folders}
+
+
+def _remove_outdated(output: UPath, folders: list[UPath], written: Mapping[str, str]) -> None:
+    """The results of models that the config no longer names, if they are as the last run wrote them."""
+    for folder in earlier_results(output, folders, overwrite=True):
+        with exclusive(output / STORE):
+            if _outputs([folder]).items() <= written.items():
+                remove_result(folder)
 
 
 def _digest(files: Sequence[Any], *values: Any) -> str:
     """Of the present state of those files that are given, and of the values."""
     states = concurrently(_state, [locate(path) for path in files if path])
-    return fingerprint(distdeconv.__version__, states, values)
+    return fingerprint(states, values)
 
 
 def _state(path: UPath) -> Any:

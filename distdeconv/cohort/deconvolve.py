@@ -16,7 +16,7 @@ from distdeconv.cohort.control_list import read_controls
 from distdeconv.cohort.fanout import analyse_cohort
 from distdeconv.cohort.masking import mask_atlas
 from distdeconv.cohort.notices import notes_on, provenance_of, tell, warn_of_idle_options
-from distdeconv.cohort.output import earlier_results, remove_result, write_result
+from distdeconv.cohort.output import STORE, earlier_results, remove_result, result_folders, write_result
 from distdeconv.cohort.preparation import prepare
 from distdeconv.cohort.results import build_result, stack_models
 from distdeconv.cohort.samples import SampleSource, read_inputs, resolve_samples
@@ -61,9 +61,9 @@ def deconvolve(
         folders, earlier = {}, []
         if output is not None:
             top = locate(output)
-            folders = {choice.name: top / choice.name if len(choices) > 1 else top for choice in choices}
+            folders = result_folders(top, [choice.name for choice in choices])
             earlier = earlier_results(top, list(folders.values()), settings.overwrite)
-            locks.enter_context(exclusive(top / "result.zarr"))
+            locks.enter_context(exclusive(top / STORE))
         is_control = read_controls(settings.controls, list(columns["sample"])) if settings.controls else None
         analysis = prepare(reference, cohort, choices, folders, settings)
         items = [

@@ -11,11 +11,12 @@ from distdeconv.cluster.forecast import Needs
 from distdeconv.cluster.jobs import WORKERS_DIED, run_tasks
 from distdeconv.cluster.resume import Shelf
 from distdeconv.cohort.analysis import Analysis, Outcome, analyse
+from distdeconv.cohort.output import saved_samples
 from distdeconv.cohort.samples import Sample
 from distdeconv.errors import InputError
 from distdeconv.fingerprints import fingerprint
 from distdeconv.options.deconvolve import DeconvolveOptions
-from distdeconv.paths import PathLike, hidden_sibling, identity, locate, shown
+from distdeconv.paths import PathLike, identity, locate, shown
 from distdeconv.remote import concurrently
 
 Item = tuple[Sample, tuple[str, ...]]
@@ -31,7 +32,7 @@ def analyse_cohort(
     """The caller holds the lock of `output`. A failed sample is never kept: its cause may pass."""
     shelf, keys, outcomes = None, [""] * len(items), dict[int, Outcome]()
     if output is not None:
-        shelf = Shelf(hidden_sibling(locate(output) / "result.zarr", "samples"))
+        shelf = Shelf(saved_samples(locate(output)))
         setting = _setting(items, analysis, atlas)
         keys = concurrently(lambda item: _key(item[0], setting), items)
         shelf.keep_only(keys)

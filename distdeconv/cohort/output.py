@@ -1,6 +1,7 @@
 """The files of a result folder."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
@@ -8,18 +9,29 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
-from distdeconv.cohort.posteriors import POSTERIORS, posteriors_in
+from distdeconv.cohort.posteriors import POSTERIORS, remove_posteriors
 from distdeconv.errors import InputError
 from distdeconv.options.models import ModelName
-from distdeconv.paths import names_in, remove, shown
-from distdeconv.remote import concurrently
+from distdeconv.paths import hidden_sibling, is_local, names_in, remove, shown
 from distdeconv.reporting.page import write_report
 from distdeconv.results.schema import ESTIMATES, QC, RESULT
 from distdeconv.stores import check_ours, mark_unfinished, stored_attrs, write_store
 from distdeconv.tables import write_table
 
-_STORE = "result.zarr"
+log = logging.getLogger(__name__)
+
+STORE = "result.zarr"
 RESULT_FILES = ("proportions.tsv", "proportions.csv", "qc.tsv", "report.html")
+RESULT_PARTS = (*RESULT_FILES, STORE, POSTERIORS)
+
+
+def result_folders(top: UPath, models: Sequence[str]) -> dict[str, UPath]:
+    return {name: top / name if len(set(models)) > 1 else top for name in models}
+
+
+def saved_samples(top: UPath) -> UPath:
+    """Where a run into `top` keeps each sample's outcome."""
+    return hidden_sibling(top / STORE, "samples")
 
 
 def earlier_results(top: UPath, folders: Collection[UPath], overwrite: bool) -> list[UPath]:
@@ -29,23 +41,28 @@ def earlier_results(top: UPath, folders: Collection[UPath], overwrite: bool) -> 
             raise InputError(f"{shown(folder)} is a file. The output is a folder.")
     for folder in folders:
         _check_files(folder, overwrite)
-    others = [top, *(top / name for name in sorted(names_in(top)) if name in get_args(ModelName))]
+    inner = (top / name for name in sorted(names_in(top)) if name in get_args(ModelName))
+    others = [top, *(folder for folder in inner if not _is_of_another_run(folder))]
     earlier = [
         folder
         for folder in others
-        if folder not in folders and stored_attrs(folder / _STORE).get("store_kind") == RESULT.kind
+        if folder not in folders and stored_attrs(folder / STORE).get("store_kind") == RESULT.kind
     ]
     if earlier and not overwrite:
         raise InputError(
-            f"{shown(earlier[0])} holds the result of an earlier run, which this one would not replace. "
+            f"this run would leave the result of an earlier run in {', '.join(map(shown, earlier))}. "
             "Choose another output, or give --overwrite to remove it."
         )
     return earlier
 
 
+def _is_of_another_run(folder: UPath) -> bool:
+    return saved_samples(folder).exists() or (is_local(folder) and folder.is_symlink())
+
+
 def _check_files(folder: UPath, overwrite: bool) -> None:
     """Files with our names are ours only if our store stands beside them."""
-    if not check_ours(folder / _STORE, RESULT.kind) and not overwrite:
+    if not check_ours(folder / STORE, RESULT.kind) and not overwrite:
         for name in RESULT_FILES:
             if (folder / name).exists():
                 raise InputError(
@@ -56,20 +73,20 @@ def _check_files(folder: UPath, overwrite: bool) -> None:
 
 def remove_result(folder: UPath) -> None:
     """Whatever else the folder holds stays."""
-    _retire(folder, stored_attrs(folder / _STORE), keep=())
-    remove(folder / _STORE)
+    log.info("Removing the earlier result in %s.", shown(folder))
+    _retire(folder, stored_attrs(folder / STORE), keep=())
+    remove(folder / STORE)
     with suppress(OSError):
         folder.fs.rmdir(folder.path)
 
 
 def _retire(folder: UPath, attrs: dict[str, Any], keep: Collection[str]) -> None:
     """Leaves no old file to stand beside new ones, but the posteriors of the samples in `keep`."""
-    earlier = stored_attrs(folder / _STORE).get("provenance", {})
-    if earlier.get("read_posteriors"):
-        concurrently(remove, [posteriors_in(folder, name) for name in earlier["files"].keys() - keep])
-        with suppress(OSError):
-            folder.fs.rmdir((folder / POSTERIORS).path)
-    mark_unfinished(folder / _STORE, attrs)
+    runs = stored_attrs(folder / STORE), attrs  # an interrupted one may have written for the present samples
+    remove_posteriors(
+        folder, {name for run in runs for name in run.get("provenance", {}).get("files", ())} - {*keep}
+    )
+    mark_unfinished(folder / STORE, attrs)
     for name in RESULT_FILES:
         (folder / name).unlink(missing_ok=True)
 
@@ -81,7 +98,7 @@ def write_result(result: xr.Dataset, folder: UPath, with_posteriors: Collection[
     write_table(matrix.reset_index(names="CellType", allow_duplicates=True), folder / "proportions.csv")
     write_table(qc_table(result), folder / "qc.tsv")
     write_report(result, folder / "report.html")
-    write_store(result, folder / _STORE)
+    write_store(result, folder / STORE)
 
 
 def long_table(result: xr.Dataset) -> pd.DataFrame:

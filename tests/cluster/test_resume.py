@@ -148,3 +148,20 @@ def test_a_cpg_list_with_gaps_in_its_numbers_is_refused(inputs, tmp_path):
     )
     with pytest.raises(distdeconv.InputError, match="does not number every CpG"):
         distdeconv.ingest(inputs / "reference.tsv", tmp_path / "out.zarr", genome=tmp_path / "some.bed")
+
+
+def test_a_config_may_change_its_models(inputs, tmp_path):
+    settings, results = config(inputs, tmp_path), tmp_path / "results"
+
+    def tables(*models):
+        settings["deconvolve"]["model"] = models
+        distdeconv.run(settings)
+        return {path.parent.name for path in results.rglob("proportions.tsv")}
+
+    assert tables("statemix") == {"results"}
+    assert tables("statemix", "uxm") == {"statemix", "uxm"}
+    assert tables("nnls", "uxm") == {"nnls", "uxm"}
+    (results / "nnls/qc.tsv").write_text("my notes")
+    with pytest.raises(distdeconv.InputError, match=r"earlier run in \S*nnls"):
+        tables("statemix", "uxm")
+    assert (results / "nnls/qc.tsv").read_text() == "my notes"

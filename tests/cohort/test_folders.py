@@ -56,3 +56,22 @@ def test_posteriors_are_those_of_the_latest_run(run, tmp_path):
     assert listed(tmp_path / "posteriors") == {"plasma2.tsv.gz", "mine.tsv.gz"}
     run(["uxm"], (2,))
     assert listed(tmp_path / "posteriors") == {"mine.tsv.gz"}
+
+
+def test_an_inner_run_of_its_own_is_left_alone(run, study, tmp_path, tmp_path_factory):
+    elsewhere, inputs = tmp_path_factory.mktemp("elsewhere"), (study / "plasma1.pat.gz", study / "atlas.zarr")
+    distdeconv.deconvolve(*inputs, tmp_path / "uxm", model="uxm")
+    distdeconv.deconvolve(*inputs, elsewhere, model=["nnls", "uxm"])
+    (tmp_path / "nnls").symlink_to(elsewhere / "nnls")
+    run(["statemix"], overwrite=True)
+    assert listed(tmp_path / "uxm") == listed(elsewhere / "nnls") == FILES
+
+
+def test_an_interrupted_run_leaves_no_posteriors_beside_a_later_result(run, tmp_path, monkeypatch):
+    run(["statemix"], (1, 2))
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("distdeconv.cohort.deconvolve.write_result", None)
+        run(["celfie-ish"], read_posteriors=True)
+    (tmp_path / "posteriors/plasma2.tsv.gz").write_text("mine")
+    run(["epistate"], (1, 2))
+    assert listed(tmp_path / "posteriors") == {"plasma2.tsv.gz"}
