@@ -173,7 +173,7 @@ def what_users_feel(folder: Path) -> None:
         ("`demo`, later runs", ["demo"], fresh, 1),
         *(
             (
-                f"`deconvolve`, {n:,} tiny files",
+                f"`deconvolve`, tiny files: {n:,}",
                 [
                     "deconvolve",
                     *files[:n],
