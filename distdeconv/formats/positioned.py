@@ -27,6 +27,7 @@ _SHIFTS = (0, -1, 1)  # tools disagree on whether positions count from 0 or from
 _LEAST_CALLS = 8  # to judge a whole file by
 _AMPLE_CALLS = 500  # to judge it by before its end
 _MOST_HELD_BATCHES = 8
+_LEAD = 1.2  # by which another shift must beat 0
 
 
 def open_as(path: UPath, formats: tuple[str, ...], expected: str) -> tuple[TextFile, Layout]:
@@ -117,6 +118,8 @@ class Reading:
                 found, evidence = find_sites(records, grid, shift, self.parser.is_on_c)
                 trials[shift] = trials[shift].plus(evidence)
                 is_near |= bool(found.max(initial=NOWHERE) != NOWHERE)
+                if trials[0].n_calls >= _AMPLE_CALLS and _LEAD * trials[0].agreement >= 1:
+                    break  # no other shift could win
             if not is_near:
                 yield names, records
                 continue
@@ -125,7 +128,7 @@ class Reading:
                 break
         best = max(_SHIFTS, key=lambda shift: trials[shift].agreement)
         if trials[best].n_calls >= _LEAST_CALLS and trials[best].agreement > max(
-            0.5, 1.2 * trials[0].agreement
+            0.5, _LEAD * trials[0].agreement
         ):
             self._shift = best
         while held:

@@ -47,9 +47,9 @@ def fit_missing_type(
     n_markers, total = len(n_marked), weights.sum()
     reads = np.bincount(marker, weights, n_markers)
 
-    def at(shares: np.ndarray) -> _Point:
+    def at(shares: np.ndarray, may_be_marked: bool) -> _Point:
         point = _Point(shares / shares.sum(), np.zeros((2, n_markers)), np.zeros((2, n_markers, len(shares))))
-        _add_rows(matrix, weights, marker, *point)
+        _add_rows(matrix, weights, marker, 1 + may_be_marked, *point)
         return point
 
     def climb(point: _Point, free: int, sharing: float) -> _Top:
@@ -70,7 +70,7 @@ def fit_missing_type(
             step[:free] += newton_target(curvature, scores.sum(axis=0) / total + 1, top.shares[:free])
             before = top
             for tried in range(6):
-                point = at(before.shares + 0.9 * 0.4**tried * step)
+                point = at(before.shares + 0.9 * 0.4**tried * step, sharing > 0)
                 if (trial := weigh(point)).value > before.value:
                     top = trial
                     break
@@ -78,13 +78,15 @@ def fit_missing_type(
                 break
         return top
 
-    guess, evidence = at(np.append((1 - _FIRST_GUESS) * start, _FIRST_GUESS)), 0.0
+    guess, evidence = at(np.append((1 - _FIRST_GUESS) * start, _FIRST_GUESS), True), 0.0
     plain, *others = (climb(guess, len(start) + 1, sharing) for sharing in _SHARING)
     # A donor's own odd markers look like a small share of a type with many marks.
     plausible = [plain, *(top for top in others if top.shares[-1] > _LEAST_WITH_MARKS)]
     best = max(plausible, key=lambda top: top.value)
     if best.shares[-1] > _NEGLIGIBLE:
-        evidence = np.sqrt(2 * max(best.value - climb(at(np.append(start, 0)), len(start), 0).value, 0))
+        evidence = np.sqrt(
+            2 * max(best.value - climb(at(np.append(start, 0), False), len(start), 0).value, 0)
+        )
     return MissingType(best.shares, evidence, best.belief)
 
 
@@ -93,16 +95,19 @@ def _add_rows(
     matrix: np.ndarray,
     weights: np.ndarray,
     marker: np.ndarray,
+    n_sides: int,
     shares: np.ndarray,
     logs: np.ndarray,
     slopes: np.ndarray,
 ) -> None:
     n_known = len(shares) - 1
     for row in range(len(weights)):
+        if weights[row] == 0:
+            continue
         known, at = 0.0, np.uint64(marker[row])
         for each in range(n_known):
             known += matrix[row, each] * shares[each]
-        for side in range(2 if weights[row] else 0):
+        for side in range(n_sides):
             own = matrix[row, n_known + side]
             fitted = known + shares[n_known] * own
             pull = weights[row] / fitted
