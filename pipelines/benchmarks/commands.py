@@ -139,7 +139,7 @@ def every_command(folder: Path, only: str) -> None:
     others: dict[str, list[Any]] = {}
     for cpgs in (SMALL_CPGS, 10 * SMALL_CPGS):
         study, scratch = folder / str(cpgs), folder / "scratch"
-        design = {"cpgs": cpgs, "cell_types": 8, "donors": 2, "depth": 20, "samples": 8, "seed": 2027}
+        design = {"cpgs": cpgs, "cell_types": 8, "donors": 2, "depth": 20, "samples": 8, "seed": 314}
         if not (study / "results").exists():
             prepare(study, design)
         for job in jobs(study, design, scratch):
@@ -162,7 +162,7 @@ def every_command(folder: Path, only: str) -> None:
 
 def what_users_feel(folder: Path) -> None:
     study, tiny = folder / "tiny", folder / "tiny" / "files"
-    prepare(study, {"cpgs": 20_000, "samples": 2, "seed": 2027})
+    prepare(study, {"cpgs": 20_000, "samples": 2, "seed": 314})
     tiny.mkdir(exist_ok=True)
     files = [shutil.copy(study / "plasma1.pat.gz", tiny / f"{number}.pat.gz") for number in range(1000)]
     fresh = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
