@@ -67,7 +67,8 @@ def test_a_sample_that_kills_its_workers_fails_alone(inputs, clean, client):
 
     with pytest.raises(distdeconv.InputError, match="crash, task 2: its workers died"):
         map_tasks("crash", lambda n: n and os.kill(os.getpid(), signal.SIGKILL), [0, 1, 0])
-    client.wait_for_workers(1)  # a cluster may hang if it is closed while a worker is coming back
+    # Also waits for the worker: a cluster may hang if it is closed while one is coming back.
+    assert map_tasks("afterwards", abs, [-1]) == [1]
 
 
 def test_held_items_outlive_their_workers(client):
