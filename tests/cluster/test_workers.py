@@ -46,12 +46,16 @@ def test_an_address_gives_the_local_answer_of_a_joint_model_under_readable_names
 
 
 def test_a_sample_that_kills_its_workers_fails_alone(inputs, clean, client):
+    def die():
+        time.sleep(0.3)  # a nanny cannot be closed if its worker died before it had seen it start
+        os.kill(os.getpid(), signal.SIGKILL)
+
     def poison():
         read = analysis.read_sample
 
         def deadly(path, *arguments):
             if path.name == "plasma2.pat.gz":
-                os.kill(os.getpid(), signal.SIGKILL)
+                die()
             return read(path, *arguments)
 
         analysis.read_sample = deadly
@@ -66,8 +70,7 @@ def test_a_sample_that_kills_its_workers_fails_alone(inputs, clean, client):
     np.testing.assert_array_equal(result["proportion"][[0, 2, 3]], expected[[0, 2, 3]])
 
     with pytest.raises(distdeconv.InputError, match="crash, task 2: its workers died"):
-        map_tasks("crash", lambda n: n and os.kill(os.getpid(), signal.SIGKILL), [0, 1, 0])
-    # Also waits for the worker: a cluster may hang if it is closed while one is coming back.
+        map_tasks("crash", lambda n: n and die(), [0, 1, 0])
     assert map_tasks("afterwards", abs, [-1]) == [1]
 
 
