@@ -1,7 +1,6 @@
 """Text tables as people save them: any common separator, a title above, empty rows, gzip or not."""
 
 import csv
-import gzip
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -14,15 +13,14 @@ from upath import UPath
 
 from distdeconv.errors import InputError, suggest
 from distdeconv.io.streams import inflated, whole_lines
-from distdeconv.paths import replacing, shown
+from distdeconv.paths import shown
 
 Start = Literal["header", "data"] | None
 MISSING = ("", "NA", "NaN", "nan", "N/A", "n/a", "na", "#N/A", ".", "None", "null", "NULL")
 
 _SEPARATORS = ("\t", ",", ";", "|", " ")
 _MOST_TITLE_LINES = 100
-_SIGN_BYTES = 1_000
-_TEXT_MARK = r"^'(?=[-=+@])"  # as `as_cell` adds it
+_TEXT_MARK = r"^'(?=[-=+@])"  # as `table_output.as_cell` adds it
 
 
 def column_key(name: str) -> str:
@@ -241,41 +239,5 @@ def _is_comment(line: str, separator: str) -> bool:
     return line.startswith("#") and (line.startswith("# ") or separator not in line.rstrip(separator))
 
 
-def as_cell(text: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which makes it text there."""
-    is_formula = isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@")) and len(text) > 1
-    return f"'{text}" if is_formula else text
-
-
-def table_text(table: pd.DataFrame, separator: str, float_format: str = "%.10g") -> str:
-    safe = table.set_axis([as_cell(name) for name in table.columns], axis=1)
-    for at, kind in enumerate(safe.dtypes):
-        if kind.kind not in "iufb":
-            safe.isetitem(at, safe.iloc[:, at].map(as_cell))
-    return str(
-        safe.to_csv(sep=separator, index=False, na_rep="NA", float_format=float_format, lineterminator="\n")
-    )
-
-
-def write_table(table: pd.DataFrame, path: UPath, float_format: str = "%.10g") -> None:
-    """TSV, or CSV if the name ends in `.csv`; compressed if `.gz` follows. Missing values are `NA`."""
-    name = path.name.lower()
-    text = table_text(table, "," if name.endswith((".csv", ".csv.gz")) else "\t", float_format).encode()
-    with replacing(path) as stream:
-        stream.write(gzip.compress(text, mtime=0) if name.endswith(".gz") else text)
-
-
 def has_columns(cells: Sequence[str], *names: str) -> bool:
     return set(map(column_key, names)) <= set(map(column_key, cells))
-
-
-def check_replaceable(path: UPath, sign: bytes, overwrite: bool) -> None:
-    """An existing file is an earlier output of ours if `sign` is near its start, with tabs or commas."""
-    if path.is_dir():
-        raise InputError(f"{shown(path)} is a folder. Give a file name as the output.")
-    if path.exists() and not overwrite:
-        start = next(inflated(path, _SIGN_BYTES), b"")[:_SIGN_BYTES]
-        if sign.replace(b",", b"\t") not in start.replace(b",", b"\t"):
-            raise InputError(
-                f"{shown(path)} is another kind of file. Choose another output, or give --overwrite."
-            )

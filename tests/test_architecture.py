@@ -13,7 +13,7 @@ __init__ accelerate arrays errors fingerprints limits redaction
 fragments options read_kinds remote schemas
 clipping paths
 io locking
-cluster config stores tables
+cluster config stores table_output tables
 genome sheets
 contig_variables formats regions
 reference

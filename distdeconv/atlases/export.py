@@ -14,7 +14,7 @@ from distdeconv.errors import InputError, UsageError
 from distdeconv.options.editing import ExportOptions
 from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.regions import for_users
-from distdeconv.tables import check_replaceable, write_table
+from distdeconv.table_output import check_replaceable, write_table
 
 
 def export_atlas(

@@ -16,7 +16,7 @@ from distdeconv.paths import hidden_sibling, is_local, names_in, remove, shown
 from distdeconv.reporting.page import write_report
 from distdeconv.results.schema import ESTIMATES, QC, RESULT
 from distdeconv.stores import check_ours, mark_unfinished, stored_attrs, write_store
-from distdeconv.tables import write_table
+from distdeconv.table_output import write_table
 
 log = logging.getLogger(__name__)
 

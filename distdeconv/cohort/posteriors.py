@@ -19,7 +19,7 @@ from distdeconv.models.observed import Observed
 from distdeconv.models.read_level import ReadModel
 from distdeconv.paths import names_in, remove, replacing
 from distdeconv.remote import concurrently
-from distdeconv.tables import table_text
+from distdeconv.table_output import table_text
 
 POSTERIORS = "posteriors"
 _DECIMALS = 6

@@ -14,7 +14,7 @@ from distdeconv.options.base import ComputeOptions
 from distdeconv.options.compare import CompareOptions
 from distdeconv.paths import PathLike, locate
 from distdeconv.results.opening import open_result
-from distdeconv.tables import check_replaceable, write_table
+from distdeconv.table_output import check_replaceable, write_table
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from distdeconv.paths import PathLike, locate, replacing
 from distdeconv.reporting import sections
 from distdeconv.reporting.composition import MOST_GROUPS, MOST_NAMED_SAMPLES, lay_out, percent, proportions
 from distdeconv.results.opening import open_result
-from distdeconv.tables import check_replaceable
+from distdeconv.table_output import check_replaceable
 
 _SIGN = b'<meta name="generator" content="distdeconv'
 

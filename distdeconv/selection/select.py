@@ -20,7 +20,7 @@ from distdeconv.regions import COLUMNS, UNKNOWN, describe_sites, for_users, plac
 from distdeconv.selection.candidates import genome_parts, region_parts, usable_regions
 from distdeconv.selection.contrasts import list_contrasts
 from distdeconv.selection.search import Search
-from distdeconv.tables import check_replaceable, write_table
+from distdeconv.table_output import check_replaceable, write_table
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from distdeconv.options.validation import EvaluateOptions
 from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.store import Reference
 from distdeconv.selection.select import markers as select_markers
-from distdeconv.tables import check_replaceable, write_table
+from distdeconv.table_output import check_replaceable, write_table
 from distdeconv.validation.drawing import Pool
 from distdeconv.validation.scores import nrmse
 

@@ -15,7 +15,7 @@ from distdeconv.genome.index import is_autosome
 from distdeconv.options.base import ComputeOptions
 from distdeconv.paths import PathLike, check_not_input, locate
 from distdeconv.reference.store import Reference
-from distdeconv.tables import check_replaceable, write_table
+from distdeconv.table_output import check_replaceable, write_table
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from distdeconv.paths import PathLike, check_not_input, locate, shown
 from distdeconv.reference.batches import MarkerBatch, load_batch, plan_batches
 from distdeconv.reference.store import Reference
 from distdeconv.regions import for_users, read_regions
-from distdeconv.tables import check_replaceable, write_table
+from distdeconv.table_output import check_replaceable, write_table
 
 
 def rank_markers(

@@ -7,7 +7,7 @@ from distdeconv import InputError
 from distdeconv.paths import locate
 from distdeconv.regions import read_regions
 from distdeconv.sheets import read_sheet
-from distdeconv.tables import check_replaceable, write_table
+from distdeconv.table_output import check_replaceable, write_table
 
 NAMES = ["001", "NA", "Zoë Müller", "1e5", "#7"]
 SHEET = "sample\tpath\tgroup\n" + "".join(f"{name}\tf{at}.pat\tg\n" for at, name in enumerate(NAMES))
