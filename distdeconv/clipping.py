@@ -30,8 +30,16 @@ class MarkerReads(NamedTuple):
     def n_rows(self) -> int:
         return len(self.marker)
 
+    @property
+    def markers_covered(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.marker)))
+
     def take(self, rows: np.ndarray) -> "MarkerReads":
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        """The rows at these indices, or where this mask is true."""
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
         return MarkerReads(*(column[rows] for column in self[:-1]), self.calls)  # type: ignore[call-arg]
 
     def distinct(self) -> "MarkerReads":
@@ -106,7 +114,7 @@ def _clip(
                 continue
             if out.shape[1]:
                 begin = offsets[row] + start - first[row]
-                n_meth, n_observed = _count_row(calls, begin, length)
+                n_meth, n_observed = count_row(calls, begin, length)
                 if n_observed == 0:
                     continue
                 out[0, n_rows], out[1, n_rows] = markers[0, at], row
@@ -131,11 +139,11 @@ def hash_rows(
 
 
 @inline
-def _count_row(calls: np.ndarray, begin: int, length: int) -> tuple[int, int]:
+def count_row(calls: np.ndarray, begin: int, length: int) -> tuple[int, int]:
     n_meth = n_observed = 0
     for at in range(begin, begin + length):
-        n_meth += calls[at] == METHYLATED
-        n_observed += calls[at] != UNOBSERVED
+        n_meth += calls[np.uint64(at)] == METHYLATED
+        n_observed += calls[np.uint64(at)] != UNOBSERVED
     return n_meth, n_observed
 
 

@@ -68,8 +68,7 @@ class ReadModel(LikelihoodModel):
 
 def at_markers(reads: MarkerReads, chosen: np.ndarray) -> MarkerReads:
     """The rows with a count at the markers that `chosen` flags."""
-    rows = np.flatnonzero(chosen[reads.marker] & (reads.count > 0))
-    return reads if len(rows) == reads.n_rows else reads.take(rows)
+    return reads.take(chosen[reads.marker] & (reads.count > 0))
 
 
 def _each_call_once(reads: MarkerReads) -> MarkerReads:

@@ -62,7 +62,7 @@ class ReAtlas(Model):
             converged = bool(move < _MOVE_TOLERANCE and growth < _GROWTH_TOLERANCE)
         rows = units.from_logs(pattern_logs(units.pieces, np.log(sample.profiles)))
         estimate = rows.described(Solution(proportions, np.nan, iterations, converged))
-        return replace(estimate, markers_covered=len(np.unique(units.pieces.marker)))
+        return replace(estimate, markers_covered=units.pieces.markers_covered)
 
 
 class _Sample:

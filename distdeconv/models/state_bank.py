@@ -49,7 +49,7 @@ def fit_errors(
     Maximum likelihood would lean on the CpGs nearest 0 and 1, where the atlas's own noise looks like error.
     """
     # A read of few calls cannot tell a wrong call from another state.
-    pieces = pieces.take(np.flatnonzero(markers[pieces.marker] & (pieces.n_observed >= _FEWEST_CALLS)))
+    pieces = pieces.take(markers[pieces.marker] & (pieces.n_observed >= _FEWEST_CALLS))
     rows = pieces.marker, pieces.cpg, pieces.begin, pieces.length, pieces.calls
     mixed = [bank._replace(weights=bank.weights @ proportions[:, None]) for bank in banks]
     errors, scores = np.zeros(2), np.empty((pieces.n_rows, 4))

@@ -86,7 +86,7 @@ class Statemix(ReadModel):
             rows = self._rows(units, errors) if errors.any() else rows
             estimate = self._judge(rows, self.solve(_known(rows), rough), survey)
         estimate.reads_used = float(reads.count[self.units(reads, merge=False).heads].sum())
-        estimate.markers_covered = int(np.count_nonzero(np.bincount(reads.marker)))
+        estimate.markers_covered = reads.markers_covered
         estimate.more["call_error"] = errors.sum()
         return estimate
 

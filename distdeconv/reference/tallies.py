@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from distdeconv.accelerate import kernel
-from distdeconv.fragments import METHYLATED, UNOBSERVED
+from distdeconv.clipping import count_row
 from distdeconv.read_kinds import BIN_MEANS, BINS, Kinds, kind_of
 from distdeconv.reference.store import Reference
 
@@ -82,10 +82,8 @@ def _tally(
         for region in range(np.uint64(nearest), np.uint64(len(starts))):
             if starts[region] >= end:
                 break
-            n_meth = n_calls = 0
-            for at in range(max(first[row], starts[region]) + shift, min(end, ends[region]) + shift):
-                n_meth += calls[np.uint64(at)] == METHYLATED
-                n_calls += calls[np.uint64(at)] != UNOBSERVED
+            start = max(first[row], starts[region])
+            n_meth, n_calls = count_row(calls, start + shift, min(end, ends[region]) - start)
             if n_calls:
                 out[region, np.uint64(kind_of(lowest, steps, n_meth, n_calls))] += count[row]
                 out[region, -2] += count[row] * n_meth
