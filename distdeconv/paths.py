@@ -102,14 +102,14 @@ def identity(path: UPath) -> list[Any]:
     return [shown(path), details["size"], str(version or hashlib.sha256(str(path).encode()).hexdigest()[:16])]
 
 
-def check_not_input(output: UPath, *inputs: PathLike, way_out: str = "Choose another output.") -> None:
-    """Links are followed, and a store is an input with all that it holds."""
+def check_not_input(output: UPath, *inputs: Any, way_out: str = "Choose another output.") -> None:
+    """Links are followed, and a store is an input with all that it holds. Inputs in memory are safe."""
 
     def real(path: UPath) -> UPath:
         return path.resolve() if is_local(path) else path
 
-    target = real(output)
-    if any(real(locate(each)) in (target, *target.parents) for each in inputs):
+    target, files = real(output), (each for each in inputs if isinstance(each, str | os.PathLike | UPath))
+    if any(real(locate(each)) in (target, *target.parents) for each in files):
         raise UsageError(f"{shown(output)} is an input, or lies inside one. {way_out}")
 
 

@@ -40,7 +40,7 @@ def export_atlas(
         )
         table = table.sort_values("startCpG", kind="stable", ignore_index=True)
         if path:
-            check_not_input(path, *([] if isinstance(atlas, xr.Dataset) else [atlas]))
+            check_not_input(path, atlas)
             check_replaceable(path, b"name\tdirection", settings.overwrite)
             write_table(table, path)
         return table

@@ -40,9 +40,7 @@ def rank_markers(
     with connect(settings):
         source, regions = Reference.open(reference), read_regions(markers)
         if output is not None:
-            check_not_input(
-                locate(output), source.path, *([] if isinstance(markers, pd.DataFrame) else [markers])
-            )
+            check_not_input(locate(output), source.path, markers)
             check_replaceable(locate(output), b"score_celfie", settings.overwrite)
         source = source.select(source.samples["has_reads"].to_numpy())
         if not (source.samples.groupby("cell_type")["donor"].nunique() > 1).any():
