@@ -8,6 +8,7 @@ import numpy as np
 from distdeconv.accelerate import inline, kernel
 
 UNMETHYLATED, METHYLATED, UNOBSERVED = 0, 1, 2
+SYMBOL_OF_CALL = np.frombuffer(b"TC.", np.uint8)
 
 
 class Fragments(NamedTuple):

@@ -13,7 +13,7 @@ from upath import UPath
 import distdeconv
 from distdeconv.cluster.connection import connect
 from distdeconv.cluster.launch import launch
-from distdeconv.cohort.output import RESULT_PARTS, STORE, earlier_results, remove_result, result_folders
+from distdeconv.cohort.output import RESULT_PARTS, earlier_results, remove_result, result_folders
 from distdeconv.cohort.results import stack_models
 from distdeconv.cohort.samples import read_inputs
 from distdeconv.config import Plan, read_config
@@ -26,6 +26,7 @@ from distdeconv.paths import PathLike, hidden_sibling, identity, locate, names_i
 from distdeconv.reference.store import Reference
 from distdeconv.regions import for_users, read_regions
 from distdeconv.remote import concurrently
+from distdeconv.results.schema import STORE
 from distdeconv.sheets import Sheet
 from distdeconv.stores import is_whole, open_store, stored_attrs
 

@@ -16,7 +16,7 @@ from distdeconv.cohort.control_list import read_controls
 from distdeconv.cohort.fanout import analyse_cohort
 from distdeconv.cohort.masking import mask_atlas
 from distdeconv.cohort.notices import notes_on, provenance_of, tell, warn_of_idle_options
-from distdeconv.cohort.output import STORE, earlier_results, remove_result, result_folders, write_result
+from distdeconv.cohort.output import earlier_results, remove_result, result_folders, write_result
 from distdeconv.cohort.preparation import prepare
 from distdeconv.cohort.results import build_result, stack_models
 from distdeconv.cohort.samples import SampleSource, read_inputs, resolve_samples
@@ -27,6 +27,7 @@ from distdeconv.models.base import CohortModel, Estimate
 from distdeconv.models.registry import JOINT_MODELS
 from distdeconv.options.deconvolve import DeconvolveOptions
 from distdeconv.paths import PathLike, locate
+from distdeconv.results.schema import STORE
 
 
 def deconvolve(

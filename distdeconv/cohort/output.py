@@ -14,13 +14,12 @@ from distdeconv.errors import InputError
 from distdeconv.options.models import ModelName
 from distdeconv.paths import hidden_sibling, is_local, names_in, remove, shown
 from distdeconv.reporting.page import write_report
-from distdeconv.results.schema import ESTIMATES, QC, RESULT
+from distdeconv.results.schema import ESTIMATES, QC, RESULT, STORE
 from distdeconv.stores import check_ours, mark_unfinished, stored_attrs, write_store
 from distdeconv.table_output import write_table
 
 log = logging.getLogger(__name__)
 
-STORE = "result.zarr"
 RESULT_FILES = ("proportions.tsv", "proportions.csv", "qc.tsv", "report.html")
 RESULT_PARTS = (*RESULT_FILES, STORE, POSTERIORS)
 

@@ -12,7 +12,7 @@ from isal import igzip
 from upath import UPath
 
 from distdeconv.errors import InputError
-from distdeconv.fragments import gather
+from distdeconv.fragments import SYMBOL_OF_CALL, gather
 from distdeconv.io.streams import inflated
 from distdeconv.models.base import Model
 from distdeconv.models.observed import Observed
@@ -70,7 +70,7 @@ class PosteriorWriter:
         posterior = rows.matrix[:, : len(proportions)] * proportions
         posterior /= posterior.sum(axis=1, keepdims=True)
         pieces = gather(reads.cpg, reads.calls, reads.begin, reads.length, reads.count)
-        symbols = np.frombuffer(b"TC.", np.uint8)[pieces.calls]
+        symbols = SYMBOL_OF_CALL[pieces.calls]
         table = self.cpgs.iloc[reads.cpg].reset_index(drop=True)
         table.insert(0, "marker", self.markers[reads.marker])
         table["pattern"] = np.insert(symbols, pieces.offsets[1:], ord(" ")).tobytes().decode().split()

@@ -3,12 +3,11 @@
 import numpy as np
 
 from distdeconv.accelerate import inline, kernel
-from distdeconv.fragments import UNOBSERVED, Fragments, gather
+from distdeconv.fragments import SYMBOL_OF_CALL, UNOBSERVED, Fragments, gather
+from distdeconv.io.scanning import NEWLINE, TAB
 from distdeconv.limits import MAX_READ_COUNT
 
-_SYMBOL = np.frombuffer(b"TC.", np.uint8)
 _LINE_BYTES = 24  # two numbers, three tabs and a newline
-_TAB, _NEWLINE = 9, 10
 _ZERO, _ONE, _TEN = np.array([ord("0"), 1, 10], np.uint64)  # unsigned, since such an index costs no check
 
 
@@ -113,13 +112,13 @@ def _format(
                 text[at] = letter
                 at += _ONE
             at = _put_number(text, at, np.uint64(first[row] + 1))
-            text[at] = _TAB
+            text[at] = TAB
             for call in range(np.uint64(offsets[row]), np.uint64(offsets[row + _ONE])):
                 at += _ONE
-                text[at] = _SYMBOL[calls[call]]
-            text[at + _ONE] = _TAB
+                text[at] = SYMBOL_OF_CALL[calls[call]]
+            text[at + _ONE] = TAB
             at = _put_number(text, at + _ONE + _ONE, np.uint64(copies))
-            text[at] = _NEWLINE
+            text[at] = NEWLINE
             at, n_lines, copies = at + _ONE, n_lines + 1, 0
         ends[place] = at
     return n_lines

@@ -5,20 +5,21 @@ from upath import UPath
 
 from distdeconv.errors import UsageError
 from distdeconv.paths import PathLike, locate, shown
+from distdeconv.results.schema import STORE
 from distdeconv.stores import open_store, stored_attrs
 
 
 def store_in(source: PathLike) -> UPath:
     """A result's folder stands for its store."""
     path = locate(source)
-    return path / "result.zarr" if (path / "result.zarr").exists() else path
+    return path / STORE if (path / STORE).exists() else path
 
 
 def open_result(source: PathLike | xr.Dataset) -> xr.Dataset:
     """One model's result: a Dataset, `result.zarr`, or the folder that holds it."""
     if not isinstance(source, xr.Dataset):
         source = store_in(source)
-        if not stored_attrs(source) and (inner := sorted(source.glob("*/result.zarr"))):
+        if not stored_attrs(source) and (inner := sorted(source.glob(f"*/{STORE}"))):
             choices = ", ".join(shown(path.parent) for path in inner[:10])
             raise UsageError(f"{shown(source)} holds results only in folders. Give one of: {choices}.")
     result = open_store(source, "result")
